@@ -1,0 +1,1 @@
+"""Plain immutable types that every layer shares."""

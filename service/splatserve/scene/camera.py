@@ -1,0 +1,101 @@
+"""Cameras: as users describe them, and resolved for rendering."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from splatserve.scene import limits
+from splatserve.scene.errors import InvalidArgumentError, LimitExceededError
+from splatserve.scene.values import Float64s, affine, number, positive, settle, vector3, whole
+
+
+@dataclass(frozen=True, kw_only=True)
+class Camera:
+    """Where to look from, in OpenCV axes: x right, y down, z forward.
+
+    Give the pose as `world_to_camera` (4x4, or 16 numbers row by row), or as `eye` and `target`;
+    with neither, the scene is framed automatically. Give the focal length in pixels as `fx` and
+    `fy`, or as `fov_y_degrees` (50 by default). The principal point defaults to the centre.
+    """
+
+    width: int = 1280
+    height: int = 720
+    fx: float | None = None
+    fy: float | None = None
+    cx: float | None = None
+    cy: float | None = None
+    fov_y_degrees: float | None = None
+    world_to_camera: ArrayLike | None = None
+    eye: ArrayLike | None = None
+    target: ArrayLike | None = None
+    up: ArrayLike | None = None
+
+    def __post_init__(self) -> None:
+        self._check_size()
+        self._check_intrinsics()
+        self._check_pose()
+
+    def _check_size(self) -> None:
+        for field in ("width", "height"):
+            side = whole(getattr(self, field), field, 1)
+            if side > limits.MAX_IMAGE_SIDE:
+                raise LimitExceededError(
+                    f"must be at most {limits.MAX_IMAGE_SIDE}, not {side}", field
+                )
+            settle(self, field, side)
+        if self.width * self.height > limits.MAX_PIXELS:
+            raise LimitExceededError(
+                f"{self.width}x{self.height} is over the limit of {limits.MAX_PIXELS:,} pixels",
+                "width",
+            )
+
+    def _check_intrinsics(self) -> None:
+        for field, check in (("fx", positive), ("fy", positive), ("cx", number), ("cy", number)):
+            if (value := getattr(self, field)) is not None:
+                settle(self, field, check(value, field))
+        if self.fov_y_degrees is None:
+            return
+        if self.fx is not None or self.fy is not None:
+            raise InvalidArgumentError("give this or fx and fy, not both", "fov_y_degrees")
+        fov = number(self.fov_y_degrees, "fov_y_degrees")
+        if not 1e-6 <= fov < 180:
+            raise InvalidArgumentError(f"must be between 0 and 180, not {fov:g}", "fov_y_degrees")
+        settle(self, "fov_y_degrees", fov)
+
+    def _check_pose(self) -> None:
+        for field in ("eye", "target", "up"):
+            if (value := getattr(self, field)) is not None:
+                if self.world_to_camera is not None:
+                    raise InvalidArgumentError("give this or world_to_camera, not both", field)
+                settle(self, field, vector3(value, field))
+        if self.world_to_camera is not None:
+            settle(self, "world_to_camera", affine(self.world_to_camera, "world_to_camera"))
+        if self.up is not None and not np.any(self.up):
+            raise InvalidArgumentError("must be a direction, not 0, 0, 0", "up")
+        if self.eye is not None and self.eye == self.target:
+            raise InvalidArgumentError("must differ from eye", "target")
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A camera with nothing left to default."""
+
+    width: int
+    height: int
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    world_to_camera: Float64s  # [4,4]
+
+    def to_camera(self) -> Camera:
+        return Camera(
+            width=self.width,
+            height=self.height,
+            fx=self.fx,
+            fy=self.fy,
+            cx=self.cx,
+            cy=self.cy,
+            world_to_camera=self.world_to_camera,
+        )

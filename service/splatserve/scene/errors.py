@@ -1,0 +1,87 @@
+"""The errors that splatserve raises on purpose. Each class owns its gRPC status."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import ClassVar
+
+
+class SplatserveError(Exception):
+    """A failure whose message names the cause and the fix.
+
+    `field` is the path of the request field at fault, such as `camera.width`, if there is one.
+    """
+
+    status: ClassVar[str] = "INTERNAL"
+    reason: ClassVar[str] = "INTERNAL"
+
+    def __init__(self, message: str, field: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.field = field
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.message}" if self.field else self.message
+
+
+class InvalidArgumentError(SplatserveError, ValueError):
+    """A request or a setting is malformed."""
+
+    status = "INVALID_ARGUMENT"
+    reason = "INVALID_ARGUMENT"
+
+
+class LimitExceededError(InvalidArgumentError):
+    """A request asks for more than a stated limit allows."""
+
+    reason = "LIMIT_EXCEEDED"
+
+
+class ModelNotFoundError(SplatserveError):
+    """No model has that name."""
+
+    status = "NOT_FOUND"
+    reason = "MODEL_NOT_FOUND"
+
+
+class ModelError(SplatserveError):
+    """A model cannot be read, or failed while it ran."""
+
+    status = "FAILED_PRECONDITION"
+    reason = "BAD_MODEL"
+
+
+class ResourceExhaustedError(SplatserveError):
+    """There is no memory or queue space for this request now."""
+
+    status = "RESOURCE_EXHAUSTED"
+    reason = "RESOURCE_EXHAUSTED"
+
+
+class DeadlineExceededError(SplatserveError):
+    """The call's deadline passed."""
+
+    status = "DEADLINE_EXCEEDED"
+    reason = "DEADLINE_EXCEEDED"
+
+
+class UnavailableError(SplatserveError):
+    """The server or the back end cannot be reached, or is shutting down."""
+
+    status = "UNAVAILABLE"
+    reason = "UNAVAILABLE"
+
+
+@contextmanager
+def within(field: str) -> Iterator[None]:
+    """Prefixes the field path of errors raised inside, so that `width` becomes `camera.width`."""
+    try:
+        yield
+    except SplatserveError as error:
+        error.field = f"{field}.{error.field}" if error.field else field
+        raise
+
+
+def quoted(text: object, limit: int = 80) -> str:
+    """Users' text made safe for a message or a log line: escaped, and cut to `limit`."""
+    shown = repr(text)
+    return shown if len(shown) <= limit else f"{shown[: limit - 3]}..."

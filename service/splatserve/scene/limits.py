@@ -1,0 +1,7 @@
+"""The largest requests that are accepted."""
+
+MAX_IMAGE_SIDE = 16_384
+MAX_PIXELS = 1 << 25  # just above 8K UHD
+MAX_INSTANCES = 4_096
+MAX_SHOTS = 100_000
+MAX_SPLATS = 1 << 28  # in one frame; the kernels index splats with 30 bits

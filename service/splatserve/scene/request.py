@@ -1,0 +1,111 @@
+"""What a frame is asked for with."""
+
+import enum
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+
+from numpy.typing import ArrayLike
+
+from splatserve.scene import limits
+from splatserve.scene.camera import Camera
+from splatserve.scene.errors import InvalidArgumentError, LimitExceededError, quoted
+from splatserve.scene.values import IDENTITY, affine, number, positive, settle, vector3, whole
+
+
+@dataclass(frozen=True)
+class Instance:
+    """A model placed in the world by `model_to_world`: 4x4, or 16 numbers row by row."""
+
+    model: str
+    _: KW_ONLY
+    model_to_world: ArrayLike = IDENTITY
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.model, str) or not self.model:
+            raise InvalidArgumentError(f"must be a model's name, not {quoted(self.model)}", "model")
+        if self.model_to_world is not IDENTITY:
+            settle(self, "model_to_world", affine(self.model_to_world, "model_to_world"))
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What to draw. The splats of all instances share one depth sort."""
+
+    instances: Sequence[Instance]
+
+    def __post_init__(self) -> None:
+        settle(self, "instances", tuple(self.instances))
+        if not self.instances:
+            raise InvalidArgumentError("must name at least one model", "instances")
+        if len(self.instances) > limits.MAX_INSTANCES:
+            raise LimitExceededError(
+                f"must be at most {limits.MAX_INSTANCES}, not {len(self.instances)}", "instances"
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RenderOptions:
+    """How splats become pixels. `antialiased` of None follows how each model was trained."""
+
+    background: ArrayLike = (0.0, 0.0, 0.0)
+    near: float = 0.01
+    far: float = math.inf
+    dilation: float = 0.3
+    antialiased: bool | None = None
+
+    def __post_init__(self) -> None:
+        background = vector3(self.background, "background")
+        if not all(0 <= channel <= 1 for channel in background):
+            raise InvalidArgumentError(f"must be within 0..1, not {background}", "background")
+        settle(self, "background", background)
+        settle(self, "near", positive(self.near, "near"))
+        if self.far != math.inf and number(self.far, "far") <= self.near:
+            raise InvalidArgumentError(f"must exceed near ({self.near:g}), not {self.far:g}", "far")
+        if number(self.dilation, "dilation") < 0:
+            raise InvalidArgumentError(f"must be 0 or more, not {self.dilation:g}", "dilation")
+
+
+class Encoding(enum.StrEnum):
+    JPEG = "jpeg"
+    PNG = "png"
+    WEBP = "webp"
+    RAW = "raw"
+
+
+@dataclass(frozen=True)
+class Output:
+    """What a frame should carry. `quality` applies to JPEG and WebP."""
+
+    encoding: Encoding = Encoding.JPEG
+    _: KW_ONLY
+    quality: int = 90
+
+    def __post_init__(self) -> None:
+        if self.encoding not in list(Encoding):
+            raise InvalidArgumentError(
+                f"must be one of {', '.join(Encoding)}, not {quoted(self.encoding)}", "encoding"
+            )
+        settle(self, "encoding", Encoding(self.encoding))
+        settle(self, "quality", whole(self.quality, "quality", 1, 100))
+
+
+@dataclass(frozen=True)
+class Shot:
+    """A camera and a time: what changes from one frame of a sequence to the next."""
+
+    camera: Camera = field(default_factory=Camera)
+    time_seconds: float = 0.0
+
+    def __post_init__(self) -> None:
+        settle(self, "time_seconds", number(self.time_seconds, "time_seconds"))
+
+
+@dataclass(frozen=True)
+class FrameRequest:
+    """Everything that decides one frame."""
+
+    scene: Scene
+    shot: Shot = field(default_factory=Shot)
+    output: Output = field(default_factory=Output)
+    options: RenderOptions = field(default_factory=RenderOptions)

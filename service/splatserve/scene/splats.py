@@ -1,0 +1,41 @@
+"""Splats in host memory: the one layout that files and generators share."""
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from splatserve.scene.values import Vector3
+
+GEOMETRY_COLUMNS = 10
+DEFAULT_UP: Vector3 = (0.0, -1.0, 0.0)  # what training from upright photographs gives
+SH_DEGREE_BY_COLUMNS = {3: 0, 12: 1, 27: 2, 48: 3}
+RGB_COLUMNS = (3, 4)  # a fourth column is padding, not alpha
+
+
+class ColorMode(enum.StrEnum):
+    RGB = "rgb"  # final colours
+    SH = "sh"  # column 3k + c is spherical-harmonic coefficient k of channel c
+
+
+@dataclass(frozen=True, eq=False)
+class Splats:
+    """A static set of splats, with every activation applied."""
+
+    geometry: NDArray[Any]  # [N,10]: x y z opacity Cxx Cxy Cxz Cyy Cyz Czz
+    color: NDArray[Any]  # [N,C], as `color_mode` says
+    color_mode: ColorMode = ColorMode.SH
+    antialiased: bool = False  # trained with opacity compensation
+    up: Vector3 = DEFAULT_UP  # steers automatic framing only
+
+    def __len__(self) -> int:
+        return len(self.geometry)
+
+    @property
+    def sh_degree(self) -> int:
+        return sh_degree(self.color_mode, self.color.shape[1])
+
+
+def sh_degree(color_mode: ColorMode, color_columns: int) -> int:
+    return SH_DEGREE_BY_COLUMNS[color_columns] if color_mode is ColorMode.SH else 0

@@ -1,0 +1,91 @@
+"""Checks that turn users' numbers into plain, finite values, or name the field at fault."""
+
+import math
+import numbers
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from splatserve.scene.errors import InvalidArgumentError, quoted
+
+Vector3 = tuple[float, float, float]
+Matrix4 = tuple[tuple[float, ...], ...]
+Float64s = NDArray[np.float64]
+
+IDENTITY: Matrix4 = tuple(map(tuple, np.eye(4).tolist()))
+
+# The kernels compute in float32, and square some of these values.
+_LARGEST = 1e18
+_SMALLEST_SCALE = 1e-12
+_WORST_CONDITION = 1e9
+
+
+def settle(owner: object, field: str, value: object) -> None:
+    """Replaces a field of a frozen dataclass by its checked form, during construction."""
+    object.__setattr__(owner, field, value)
+
+
+def number(value: object, field: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise InvalidArgumentError(f"must be a number, not {quoted(value)}", field)
+    if not -_LARGEST <= value <= _LARGEST:  # type: ignore[operator]
+        raise InvalidArgumentError(
+            f"must be finite and within ±{_LARGEST:g}, not {quoted(value)}", field
+        )
+    return float(value)
+
+
+def positive(value: object, field: str) -> float:
+    checked = number(value, field)
+    if checked <= 0:
+        raise InvalidArgumentError(f"must be greater than 0, not {checked:g}", field)
+    return checked
+
+
+def whole(value: object, field: str, lowest: int, highest: float = math.inf) -> int:
+    checked = number(value, field)
+    if not (checked.is_integer() and lowest <= checked <= highest):
+        span = f"of {lowest} or more" if math.isinf(highest) else f"from {lowest} to {highest}"
+        raise InvalidArgumentError(f"must be a whole number {span}, not {checked:g}", field)
+    return int(checked)
+
+
+def number_array(values: ArrayLike, field: str, count: int) -> Float64s:
+    """Exactly `count` finite numbers, flat or nested, as a flat array."""
+    try:
+        array = np.asarray(values)
+    except ValueError:  # ragged rows
+        array = np.array(None)
+    if array.dtype.kind not in "iuf":
+        raise InvalidArgumentError(f"must be {count} numbers, not {quoted(values)}", field)
+    if array.size != count:
+        raise InvalidArgumentError(f"must be {count} numbers, not {array.size}", field)
+    flat = array.astype(np.float64).ravel()
+    for index in np.flatnonzero(~(np.abs(flat) <= _LARGEST))[:1]:
+        raise InvalidArgumentError(
+            f"must be finite and within ±{_LARGEST:g}, but number {index} is {flat[index]}", field
+        )
+    return flat
+
+
+def vector3(values: ArrayLike, field: str) -> Vector3:
+    x, y, z = number_array(values, field, 3).tolist()
+    return x, y, z
+
+
+def affine(values: ArrayLike, field: str) -> Matrix4:
+    """An invertible affine transform for column vectors, from 16 numbers in row-major order."""
+    matrix = number_array(values, field, 16).reshape(4, 4)
+    last_row = np.array([0.0, 0.0, 0.0, 1.0])
+    if np.abs(matrix[3] - last_row).max() > 1e-5:
+        hint = ""
+        if np.abs(matrix[:, 3] - last_row).max() <= 1e-5:
+            hint = "; it looks transposed: give it row by row, the translation ending each row"
+        raise InvalidArgumentError(
+            f"must end in the row 0, 0, 0, 1, not {matrix[3].tolist()}{hint}", field
+        )
+    largest, _, smallest = np.linalg.svd(matrix[:3, :3], compute_uv=False)
+    if smallest < max(_SMALLEST_SCALE, largest / _WORST_CONDITION):
+        raise InvalidArgumentError("is singular; its 3x3 part must be invertible", field)
+    matrix[3] = last_row
+    return tuple(map(tuple, matrix.tolist()))
