@@ -1,0 +1,1 @@
+"""Renderers that turn splats into pixels."""

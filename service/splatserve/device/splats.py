@@ -1,0 +1,29 @@
+"""Splats in a device's memory, where files and generators meet."""
+
+from dataclasses import dataclass
+
+from splatserve.device.interface import DeviceArray
+from splatserve.scene.splats import ColorMode, sh_degree
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceSplats:
+    """The arrays of `Splats`, each float32, float16, int8 or uint8. Kernels read them in place."""
+
+    geometry: DeviceArray  # [N,10]
+    color: DeviceArray  # [N,C]
+    color_mode: ColorMode
+    antialiased: bool = False
+    # int32 or int64 [1]: only the first clamp(count, 0, N) rows are drawn. None means all.
+    count: DeviceArray | None = None
+    # float32 [2,10+C]: the scale, then the zero point, of every geometry and colour column. An
+    # 8-bit value q means (q - zero_point) * scale. Needed only if either array is 8-bit.
+    quantization: DeviceArray | None = None
+
+    @property
+    def capacity(self) -> int:
+        return self.geometry.shape[0]
+
+    @property
+    def sh_degree(self) -> int:
+        return sh_degree(self.color_mode, self.color.shape[1])
