@@ -1,0 +1,1 @@
+"""Stubs generated from proto/splatserve/v1 by scripts/generate_stubs.py."""
