@@ -1,0 +1,191 @@
+"""Finding the bulk of a scene, and placing cameras that show it."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from splatserve.scene import limits
+from splatserve.scene.camera import Camera, View
+from splatserve.scene.info import Bounds
+from splatserve.scene.values import Float64s, Vector3, whole
+
+DEFAULT_FOV_Y_DEGREES = 50.0
+
+_EMPTY_BOUNDS = Bounds((-1.0, -1.0, -1.0), (1.0, 1.0, 1.0))
+_SAMPLE_ROWS = 1 << 15
+_VISIBLE_OPACITY = 1 / 255
+_STRAY_RADII = 3.0  # a stray is this many times farther out than nine tenths of the splats
+_TRIMMED_SHARE = 0.005  # of the splats, from each face of the box: the haze around a capture
+
+_AZIMUTH = math.radians(30)
+_ELEVATION = math.radians(20)
+_FILL = 0.98  # the box's corners are mostly empty, and make a margin of their own
+_CLOSEST_DEPTH = 0.02  # keeps a tiny scene beyond the default near plane
+
+
+def measure_bounds(geometry: NDArray[Any]) -> Bounds:
+    """The box around the bulk of the splats [N,10], without strays and invisible rows.
+
+    If no splat is visible, as in a generator that hides what its camera misses, all of them count.
+    """
+    rows = _finite_sample(geometry, np.flatnonzero(geometry[:, 3] >= _VISIBLE_OPACITY))
+    if not len(rows):
+        rows = _finite_sample(geometry, np.arange(len(geometry)))
+    if not len(rows):
+        return _EMPTY_BOUNDS
+
+    distances = np.linalg.norm(rows[:, :3] - np.median(rows[:, :3], axis=0), axis=1)
+    rows = rows[distances <= _STRAY_RADII * np.quantile(distances, 0.9, method="lower")]
+    lower = np.quantile(rows[:, :3], _TRIMMED_SHARE, axis=0, method="lower")
+    upper = np.quantile(rows[:, :3], 1 - _TRIMMED_SHARE, axis=0, method="higher")
+    # Splats reach past their centres, which matters when they are few and large.
+    typical_sigma = np.sqrt(np.median(np.abs(rows[:, [4, 7, 9]]), axis=0))
+    return _enclosing(np.array([lower - 2 * typical_sigma, upper + 2 * typical_sigma]))
+
+
+def union(first: Bounds, *others: Bounds) -> Bounds:
+    """The smallest box that holds all the boxes."""
+    return _enclosing(np.concatenate([_corners(bounds) for bounds in (first, *others)]))
+
+
+def transformed(bounds: Bounds, model_to_world: ArrayLike) -> Bounds:
+    """The world's box around a model's box."""
+    matrix = np.asarray(model_to_world, np.float64).reshape(4, 4)
+    return _enclosing(_corners(bounds) @ matrix[:3, :3].T + matrix[:3, 3])
+
+
+def resolve_view(camera: Camera, subject: Callable[[], tuple[Bounds, Vector3]]) -> View:
+    """Fills in every default of `camera`.
+
+    `subject` gives the scene's bounds and up direction in the world. It may be costly, so it is
+    called only if the camera leaves something to the scene, and then once.
+    """
+    lens = _lens(camera)
+    if camera.world_to_camera is not None:
+        return replace(lens, world_to_camera=np.array(camera.world_to_camera, np.float64))
+
+    subject = functools.cache(subject)
+    up = _unit(subject()[1] if camera.up is None else camera.up)
+    target = _center(subject()[0]) if camera.target is None else np.array(camera.target)
+    if camera.eye is None:
+        orientation = _orientation(_three_quarter_direction(up), up)
+        eye = target - orientation[2] * _fitting_distance(subject()[0], target, orientation, lens)
+    else:
+        eye = np.array(camera.eye)
+        forward = target - eye
+        orientation = _orientation(forward if forward.any() else _front_direction(up), up)
+    return replace(lens, world_to_camera=_rigid(orientation, -orientation @ eye))
+
+
+def orbit(bounds: Bounds, up: Vector3, camera: Camera, count: int) -> list[Camera]:
+    """`count` evenly spaced cameras on one turn about the up axis through the target.
+
+    The first has the pose of `camera`. If that has none, the whole circle keeps the scene in view.
+    """
+    count = whole(count, "count", 1, limits.MAX_SHOTS)
+    axis = _unit(up if camera.up is None else camera.up)
+    target = _center(bounds) if camera.target is None else np.array(camera.target)
+    turns = [_rotation(axis, -math.tau * step / count) for step in range(count)]
+
+    view = resolve_view(camera, lambda: (bounds, up))
+    start = view.world_to_camera
+    if camera.eye is None and camera.world_to_camera is None:
+        orientation = start[:3, :3]
+        distance = max(_fitting_distance(bounds, target, orientation @ t, view) for t in turns)
+        start = _rigid(orientation, np.array([0, 0, distance]) - orientation @ target)
+    return [
+        replace(view, world_to_camera=start @ _rigid(turn, target - turn @ target)).to_camera()
+        for turn in turns
+    ]
+
+
+def _finite_sample(geometry: NDArray[Any], indices: NDArray[np.intp]) -> Float64s:
+    if len(indices) > _SAMPLE_ROWS:
+        # A fixed stride could fall in step with the rows' order, and see only one part.
+        indices = indices[np.random.default_rng(0).integers(len(indices), size=_SAMPLE_ROWS)]
+    rows = geometry[indices].astype(np.float64)
+    finite: Float64s = rows[np.isfinite(rows).all(axis=1)]
+    return finite
+
+
+def _enclosing(points: Float64s) -> Bounds:
+    return Bounds(tuple(points.min(axis=0).tolist()), tuple(points.max(axis=0).tolist()))
+
+
+def _corners(bounds: Bounds) -> Float64s:
+    return np.array(list(itertools.product(*zip(bounds.lower, bounds.upper, strict=True))), float)
+
+
+def _center(bounds: Bounds) -> Float64s:
+    return (np.array(bounds.lower) + np.array(bounds.upper)) / 2
+
+
+def _lens(camera: Camera) -> View:
+    """The camera's size and intrinsics, at the world's origin."""
+    fov_y = math.radians(camera.fov_y_degrees or DEFAULT_FOV_Y_DEGREES)
+    fy = camera.fy or camera.fx or camera.height / (2 * math.tan(fov_y / 2))
+    return View(
+        width=camera.width,
+        height=camera.height,
+        fx=camera.fx or fy,
+        fy=fy,
+        cx=camera.width / 2 if camera.cx is None else camera.cx,
+        cy=camera.height / 2 if camera.cy is None else camera.cy,
+        world_to_camera=np.eye(4),
+    )
+
+
+def _fitting_distance(bounds: Bounds, target: Float64s, orientation: Float64s, lens: View) -> float:
+    """How far from `target` the camera must stand to see every corner of the box."""
+    corners = (_corners(bounds) - target) @ orientation.T
+    if not corners.any():
+        return 1.0  # a point has no size to fit
+    size, principal = np.array([lens.width, lens.height]), np.array([lens.cx, lens.cy])
+    # The target lands on the principal point, so the room differs from side to side. That point
+    # may even lie outside the picture, where no distance would do.
+    room = np.maximum(np.where(corners[:, :2] < 0, principal, size - principal), 0.05 * size)
+    depths = np.abs(corners[:, :2]) * (lens.fx, lens.fy) / (_FILL * room)
+    return float((np.maximum(depths.max(axis=1), _CLOSEST_DEPTH) - corners[:, 2]).max())
+
+
+def _front_direction(up: Float64s) -> Float64s:
+    """The level direction that has +x on its right: the front view in each usual frame."""
+    return _unit(np.cross(up, (1, 0, 0) if abs(up[0]) < 0.9 else (0, 1, 0)))
+
+
+def _three_quarter_direction(up: Float64s) -> Float64s:
+    level = _rotation(up, _AZIMUTH) @ _front_direction(up)
+    return math.cos(_ELEVATION) * level - math.sin(_ELEVATION) * up
+
+
+def _orientation(forward: Float64s, up: Float64s) -> Float64s:
+    """The world-to-camera rotation; its rows are the camera's right, down and forward."""
+    forward = _unit(forward)
+    right = np.cross(forward, up)
+    if np.linalg.norm(right) < 1e-6:  # looking straight up or down: as if tilted from the front
+        right = np.cross(forward, -(forward @ up) * _front_direction(up))
+    right = _unit(right)
+    return np.array([right, np.cross(forward, right), forward])
+
+
+def _rotation(unit_axis: Float64s, radians: float) -> Float64s:
+    """Rodrigues' formula."""
+    cross = np.cross(np.eye(3), unit_axis)
+    return np.eye(3) + math.sin(radians) * cross + (1 - math.cos(radians)) * cross @ cross
+
+
+def _rigid(rotation: Float64s, translation: Float64s) -> Float64s:
+    matrix = np.eye(4)
+    matrix[:3, :3], matrix[:3, 3] = rotation, translation
+    return matrix
+
+
+def _unit(vector: ArrayLike) -> Float64s:
+    array = np.asarray(vector, np.float64)
+    return array / math.hypot(*array)  # unlike a sum of squares, hypot cannot underflow
