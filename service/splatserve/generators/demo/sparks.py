@@ -1,0 +1,45 @@
+"""A tilted disc of sparks that swirls round the knot.
+
+A bone is a swarm scattered along one orbit. It fades in, sweeps an arc and fades out once per
+loop, so it jumps back to its start unseen.
+"""
+
+from math import pi, tau
+
+import numpy as np
+
+from splatserve.generators.demo.skinning import Part, at_rest, skin, stretched, turned_about_z, unit
+from splatserve.generators.graph_builder import Value
+
+_SWARMS = 256
+_SPARKS = 32  # in each swarm
+_INNER_RADIUS = 1.05
+_DISC_NORMAL = unit(np.array([0.28, -1.0, -0.05]))
+_HOT, _COOL = np.array([1.0, 0.8, 0.45]), np.array([0.4, 0.55, 1.0])
+
+
+def sparks(phase: Value, random: np.random.Generator) -> Part:
+    shape = (_SWARMS, _SPARKS)
+    orbit = random.beta(1.6, 3.0, (_SWARMS, 1))  # 0 at the inner edge, 1 at the outer
+    radius = _INNER_RADIUS + 0.4 * orbit + random.normal(0, 0.004, shape)
+    angle = random.uniform(0, tau, (_SWARMS, 1)) + random.normal(0, 0.5, shape)
+    height = 0.012 * random.standard_t(3, shape).clip(-25, 25)
+    position = np.stack([radius * np.cos(angle), radius * np.sin(angle), height], axis=-1)
+
+    size = 0.0008 + 0.003 * random.uniform(size=shape) ** 14
+    heading = np.cross([0.0, 0.0, 1.0], position)
+    covariance = stretched(heading, random.uniform(0.002, 0.016, shape))
+    covariance += size[..., None, None] ** 2 * np.eye(3)
+    rest = at_rest(position, random.uniform(0.15, 1.0, shape), covariance)
+
+    life = random.uniform(size=(_SWARMS, 1)) + phase
+    age = life - life.op("Floor")
+    sweep = (age - 0.5) * (2.4 - 1.4 * orbit)  # inner orbits are faster
+    disc_x = unit(np.cross(_DISC_NORMAL, [0.0, 0.0, 1.0]))
+    disc_axes = np.stack([disc_x, np.cross(_DISC_NORMAL, disc_x), _DISC_NORMAL])
+    axes = turned_about_z(sweep.reshape(-1, 1, 1)) @ disc_axes
+    fade = (pi * age).op("Sin").op("Abs")
+    geometry = skin(rest, axes, np.zeros((_SWARMS, 3)), fade)
+
+    coolness = (2.2 * orbit - 0.4 + random.normal(0, 0.15, shape)).clip(0, 1).reshape(-1, 1)
+    return Part(angle.size, geometry, _HOT + coolness * (_COOL - _HOT))
