@@ -1,0 +1,69 @@
+# Needs Python 3.11 or later and a C++ compiler; `lint` also needs Node.js, for buf.
+# Each target first installs what it uses into .venv.
+
+PYTHON ?= python3
+BUF ?= npx --yes @bufbuild/buf@1.76.0
+PYTEST_ARGS ?=
+
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
+STAMPS := .venv/stamps
+NATIVE_SOURCES = $(shell find kernels tests -type f | grep -E '\.(cpp|h|hpp|cu|cuh)$$')
+
+.PHONY: help demo test lint format stubs check-kernels check-package clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
+
+demo: $(STAMPS)/package ## Stream the built-in generator over gRPC and save demo.webp
+	$(BIN)/splatserve demo -o demo.webp
+
+test: $(STAMPS)/package $(STAMPS)/group-test ## Run the tests on all cores
+	$(PYTEST) --timeout 300 $(PYTEST_ARGS)
+
+lint: $(STAMPS)/package $(STAMPS)/group-lint ## Check style, types, imports, the proto and its stubs
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE_SOURCES)
+	$(BIN)/lint-imports
+	$(BUF) lint
+	$(BIN)/python scripts/generate_stubs.py --check
+
+format: $(STAMPS)/group-lint ## Format the Python, C++ and CUDA sources
+	$(BIN)/ruff check --select I --fix
+	$(BIN)/ruff format
+	$(BIN)/clang-format -i $(NATIVE_SOURCES)
+
+stubs: $(STAMPS)/group-stubs ## Regenerate the Python stubs from proto/
+	$(BIN)/python scripts/generate_stubs.py
+
+check-kernels: $(STAMPS)/package $(STAMPS)/group-test ## Compile every CUDA specialisation with NVRTC
+	SPLATSERVE_ALL_KERNELS=1 $(PYTEST) tests/backends/test_nvrtc.py $(PYTEST_ARGS)
+
+check-package: $(STAMPS)/group-package ## Run the demo from a wheel, and from a git install of HEAD
+	$(BIN)/python scripts/check_package.py
+
+clean: ## Remove .venv, build products and caches
+	rm -rf .venv build dist demo.webp .hypothesis .*_cache
+	find . -name __pycache__ -type d -prune -exec rm -rf {} +
+
+$(STAMPS)/venv:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("$(PYTHON) is older than 3.11. Name a newer one: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv .venv
+	$(INSTALL) 'pip>=25.1' # the first with --group
+	@mkdir -p $(STAMPS) && touch $@
+
+$(STAMPS)/group-%: pyproject.toml $(STAMPS)/venv
+	$(INSTALL) --group $*
+	@touch $@
+
+# Without build isolation the tools keep their paths, so only changed C++ is compiled again.
+# Folders are prerequisites too, so that deleting a source counts as a change.
+$(STAMPS)/package: $(STAMPS)/group-build CMakeLists.txt $(shell find kernels proto)
+	$(INSTALL) --no-build-isolation --editable .
+	@touch $@
+
+# Two pips must not write into .venv at once.
+.NOTPARALLEL:
