@@ -1,0 +1,55 @@
+"""Still images: JPEG, PNG, WebP and raw pixels. The encoders release the GIL."""
+
+import io
+
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+
+from splatserve.scene.errors import LimitExceededError
+from splatserve.scene.frame import Image
+from splatserve.scene.request import Encoding, Output
+
+MAX_WEBP_SIDE = 16_383  # the format has 14 bits for each side
+
+
+def check_encodable(output: Output, width: int, height: int) -> None:
+    """Refuses a size that the encoding cannot hold, so that the frame need not be rendered."""
+    if output.encoding is Encoding.WEBP and max(width, height) > MAX_WEBP_SIDE:
+        raise LimitExceededError(
+            f"WebP holds at most {MAX_WEBP_SIDE} pixels a side, not {width}x{height}; "
+            "use JPEG, PNG or raw",
+            "encoding",
+        )
+
+
+def encode_image(pixels: NDArray[np.uint8], output: Output) -> Image:
+    """Encodes RGB pixels, [height, width, 3]. Speed is preferred to size."""
+    height, width, _ = pixels.shape
+    check_encodable(output, width, height)
+    match output.encoding:
+        case Encoding.JPEG:
+            data = _jpeg(pixels, output.quality)
+        case Encoding.PNG:
+            data = _with_pillow(pixels, "PNG", compress_level=1)
+        case Encoding.WEBP:
+            data = _with_pillow(pixels, "WEBP", quality=output.quality, method=0)
+        case Encoding.RAW:
+            data = pixels.tobytes()
+    return Image(data=data, encoding=output.encoding, width=width, height=height)
+
+
+def _jpeg(pixels: NDArray[np.uint8], quality: int) -> bytes:
+    # Pillow's JPEG encoder holds the GIL. Imported here, since the other encodings work without it.
+    import simplejpeg
+
+    data: bytes = simplejpeg.encode_jpeg(
+        np.ascontiguousarray(pixels), quality, colorspace="RGB", colorsubsampling="420"
+    )
+    return data
+
+
+def _with_pillow(pixels: NDArray[np.uint8], file_format: str, **settings: int) -> bytes:
+    buffer = io.BytesIO()
+    PIL.Image.fromarray(pixels).save(buffer, file_format, **settings)
+    return buffer.getvalue()

@@ -1,0 +1,79 @@
+"""One frame's work on the render thread: place the camera, run generators, render."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from splatserve.backends.interface import Backend, Draw, Rendering
+from splatserve.engine.model import Model
+from splatserve.generators.feeds import Situation
+from splatserve.generators.generator import Generator
+from splatserve.scene import framing, limits
+from splatserve.scene.camera import View
+from splatserve.scene.errors import LimitExceededError, ModelError, quoted, within
+from splatserve.scene.info import Bounds
+from splatserve.scene.request import FrameRequest, Scene
+from splatserve.scene.values import Vector3
+
+Models = Mapping[str, Model]
+
+
+def model_field(index: int) -> str:
+    return f"scene.instances[{index}].model"
+
+
+def draw(backend: Backend, request: FrameRequest, models: Models) -> tuple[View, Rendering]:
+    _check_splat_limit(request.scene, models)
+    with within("camera"):
+        view = framing.resolve_view(request.shot.camera, lambda: _subject(request.scene, models))
+    return view, backend.render(view, request.options, _batches(request, models, view))
+
+
+def _check_splat_limit(scene: Scene, models: Models) -> None:
+    # A generator's count is known only to the device, so all its rows are reckoned with.
+    total = sum(models[instance.model].splats.capacity for instance in scene.instances)
+    if total > limits.MAX_SPLATS:
+        raise LimitExceededError(
+            f"hold {total:,} splats, over the limit of {limits.MAX_SPLATS:,} in one frame",
+            "scene.instances",
+        )
+
+
+def _subject(scene: Scene, models: Models) -> tuple[Bounds, Vector3]:
+    """What automatic framing looks at, in the world: all instances, and the first one's up."""
+    boxes = [
+        framing.transformed(models[instance.model].info.bounds, instance.model_to_world)
+        for instance in scene.instances
+    ]
+    first = scene.instances[0]
+    up = np.asarray(first.model_to_world)[:3, :3] @ models[first.model].info.up
+    x, y, z = (up / np.linalg.norm(up)).tolist()
+    return framing.union(*boxes), (x, y, z)
+
+
+def _batches(request: FrameRequest, models: Models, view: View) -> Iterator[list[Draw]]:
+    """The instances in order, split only where a run would overwrite splats not yet read."""
+    options, time_seconds = request.options, request.shot.time_seconds
+    batch: list[Draw] = []
+    in_batch: set[Generator] = set()
+    last_fed: dict[Generator, list[bytes]] = {}
+    for index, instance in enumerate(request.scene.instances):
+        model = models[instance.model]
+        if (generator := model.generator) is not None:
+            feeds = generator.feeds(
+                Situation(view, instance.model_to_world, options.near, options.far, time_seconds)
+            )
+            fed = [values.tobytes() for values in feeds]
+            if last_fed.get(generator) != fed:
+                if generator in in_batch:
+                    yield batch
+                    batch, in_batch = [], set()
+                try:
+                    generator.run(feeds)
+                except ModelError as error:
+                    message = f"cannot draw {quoted(instance.model)}: {error}"
+                    raise ModelError(message, model_field(index)) from error
+                last_fed[generator] = fed
+            in_batch.add(generator)
+        batch.append(Draw(model.splats, instance))
+    yield batch

@@ -1,0 +1,1 @@
+"""ONNX models that compute splats from a camera and a time."""

@@ -1,0 +1,128 @@
+"""Chooses the ONNX Runtime execution provider for a device, and opens sessions on it."""
+
+import contextlib
+import io
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+import onnxruntime
+
+from splatserve.device.interface import CudaDevice, Device
+from splatserve.scene.errors import ModelError, SplatserveError, quoted
+
+CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
+
+_FATAL_ONLY = 4  # failures are raised, so logging them too would only repeat them
+_OUT_OF_MEMORY_SIGNS = ("Failed to allocate memory", "bad_alloc", "out of memory")
+_LONGEST_CAUSE = 500
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provider:
+    """Where generators run. `device` is where their splats must end up."""
+
+    name: str
+    device: Device
+    threads: int
+    options: Mapping[str, str] = field(default_factory=dict)
+    warning: str = ""
+
+    @property
+    def uploads(self) -> bool:
+        """Whether splats are computed on the host and then copied to a GPU."""
+        return self.name == CPU and self.device.memory == "cuda"
+
+    def open_session(self, model: Path | bytes) -> onnxruntime.InferenceSession:
+        settings = onnxruntime.SessionOptions()
+        settings.log_severity_level = _FATAL_ONLY
+        settings.intra_op_num_threads = self.threads
+        # Workers that spin on after a run would take cores from the rasterizer and the encoders.
+        settings.add_session_config_entry("session.force_spinning_stop", "1")
+        with runtime_errors("ONNX Runtime cannot load it"):
+            session = onnxruntime.InferenceSession(
+                model, settings, [(self.name, dict(self.options))], enable_fallback=False
+            )
+        # A provider whose libraries are missing is dropped without an error, fallback or not.
+        if session.get_providers()[0] != self.name:
+            raise ModelError(f"ONNX Runtime did not start {self.name}")
+        return session
+
+    def run_options(self) -> onnxruntime.RunOptions:
+        """For bound runs."""
+        options = onnxruntime.RunOptions()
+        options.log_severity_level = _FATAL_ONLY
+        if self.name == CUDA:
+            # The kernels follow on the same stream, so the host need not wait for the run.
+            options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        return options
+
+
+def choose_provider(device: Device, threads: int) -> Provider:
+    """CUDA for a GPU if a trial shows that it works; otherwise the CPU, with a warning on a GPU."""
+    if device.memory == "cpu":
+        return Provider(name=CPU, device=device, threads=threads)
+    options = cuda_options(cast(CudaDevice, device))
+    cuda = Provider(name=CUDA, device=device, threads=threads, options=options)
+    if not (cause := _why_unusable(cuda)):
+        return cuda
+    warning = (
+        f"Generators run on the CPU and their splats are uploaded for every frame, because {cause}."
+        " Install splatserve[cuda], and make sure that the plain onnxruntime package has not"
+        " overwritten onnxruntime-gpu."
+    )
+    return Provider(name=CPU, device=device, threads=threads, warning=warning)
+
+
+def cuda_options(device: CudaDevice) -> dict[str, str]:
+    return {
+        "device_id": str(device.ordinal),
+        "user_compute_stream": str(device.stream),
+        # TF32 keeps 10 bits of each factor, which visibly moves computed positions.
+        "use_tf32": "0",
+        # Every run needs the same memory, so doubling the arena would only starve the renderer.
+        "arena_extend_strategy": "kSameAsRequested",
+    }
+
+
+@contextlib.contextmanager
+def runtime_errors(failure: str) -> Iterator[None]:
+    """Translates ONNX Runtime's exceptions, which share no base class but Exception."""
+    try:
+        yield
+    except (SplatserveError, MemoryError):
+        raise
+    except Exception as error:
+        cause = str(error).strip()
+        if any(sign in cause for sign in _OUT_OF_MEMORY_SIGNS):
+            raise MemoryError(cause) from error
+        raise ModelError(f"{failure}: {quoted(cause, _LONGEST_CAUSE)}") from error
+
+
+def _why_unusable(cuda: Provider) -> str:
+    if CUDA not in onnxruntime.get_available_providers():
+        return "this build of ONNX Runtime has no CUDA provider"
+    # Finds the libraries in NVIDIA's wheels, and prints the ones that it cannot.
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        onnxruntime.preload_dlls()
+    try:
+        session = cuda.open_session(_smallest_model())
+        # Only a run shows whether the provider has code for this GPU.
+        with runtime_errors("a trial run on the GPU failed"):
+            session.run(None, {"x": np.zeros(1, np.float32)})
+    except (ModelError, MemoryError) as error:
+        missing = printed.getvalue().partition("\n")[0]
+        return f"{error} ({missing})" if missing else str(error)
+    return ""
+
+
+def _smallest_model() -> bytes:
+    from onnx import TensorProto, helper  # slow to import, and needed only on a GPU
+
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "trial", [x], [y])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    return bytes(model.SerializeToString())
