@@ -1,3 +1,69 @@
 """A headless renderer for Gaussian splats."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from splatserve.scene.errors import (
+    DeadlineExceededError,
+    InvalidArgumentError,
+    LimitExceededError,
+    ModelError,
+    ModelNotFoundError,
+    ResourceExhaustedError,
+    SplatserveError,
+    UnavailableError,
+)
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "Camera",
+    "Client",
+    "DeadlineExceededError",
+    "Encoding",
+    "Frame",
+    "FrameStats",
+    "Image",
+    "Instance",
+    "InvalidArgumentError",
+    "LimitExceededError",
+    "ModelError",
+    "ModelNotFoundError",
+    "Output",
+    "PixelFormat",
+    "RenderOptions",
+    "ResourceExhaustedError",
+    "Scene",
+    "ServerInfo",
+    "Shot",
+    "SplatserveError",
+    "UnavailableError",
+    "__version__",
+]
+
+# Imported on first use: `--help` needs no NumPy, and the renderer runs where gRPC is missing.
+_LAZY_NAMES = {
+    "client.blocking": ("Client",),
+    "scene.camera": ("Camera",),
+    "scene.frame": ("Frame", "FrameStats", "Image", "PixelFormat"),
+    "scene.info": ("ServerInfo",),
+    "scene.request": ("Encoding", "Instance", "Output", "RenderOptions", "Scene", "Shot"),
+}
+
+if TYPE_CHECKING:
+    from splatserve.client.blocking import Client
+    from splatserve.scene.camera import Camera
+    from splatserve.scene.frame import Frame, FrameStats, Image, PixelFormat
+    from splatserve.scene.info import ServerInfo
+    from splatserve.scene.request import Encoding, Instance, Output, RenderOptions, Scene, Shot
+else:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _LAZY_NAMES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

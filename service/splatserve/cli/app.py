@@ -1,0 +1,53 @@
+"""The commands put together, and how their failures are shown."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from splatserve import __version__
+from splatserve.cli.demo import demo
+from splatserve.cli.info import info
+from splatserve.cli.render import render
+from splatserve.cli.serve import serve
+from splatserve.scene.errors import SplatserveError
+
+# Without markup, brackets in a file name or a field path are printed as they are.
+app = typer.Typer(
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    add_completion=False,
+    no_args_is_help=True,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (demo, serve, render, info):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"splatserve {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Show the version and exit."
+        ),
+    ] = False,
+) -> None:
+    """A headless gRPC renderer for Gaussian splats and ONNX splat generators."""
+
+
+def main() -> None:
+    logging.basicConfig(format="%(levelname)s: %(message)s")
+    try:
+        app(prog_name="splatserve")
+    except (SplatserveError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except MemoryError:
+        sys.exit("Error: out of memory; try a smaller model or image")

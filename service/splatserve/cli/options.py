@@ -1,0 +1,61 @@
+"""Options that commands share, and the parsing of their values."""
+
+import enum
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from splatserve.scene.errors import InvalidArgumentError, quoted
+
+DEMO_MODEL = "demo"
+
+
+class Backend(enum.StrEnum):
+    AUTO = "auto"
+    CUDA = "cuda"
+    CPU = "cpu"
+
+
+BackendOption = Annotated[
+    Backend, typer.Option(help="What renders; auto takes CUDA where it works, and says why.")
+]
+
+
+@contextmanager
+def blamed_on(flag: str) -> Iterator[None]:
+    """Reports a bad value under the flag that the user typed, in place of the request's field."""
+    try:
+        yield
+    except InvalidArgumentError as error:
+        raise type(error)(error.message, flag) from error
+
+
+def parse_size(text: str) -> tuple[int, int]:
+    """Width and height from `1280x720`."""
+    match = re.fullmatch(r"([0-9]{1,9})[xX]([0-9]{1,9})", text)
+    if not match:
+        raise InvalidArgumentError(f"must be WIDTHxHEIGHT, such as 1280x720, not {quoted(text)}")
+    return int(match[1]), int(match[2])
+
+
+def parse_color(text: str) -> tuple[float, float, float]:
+    try:
+        red, green, blue = map(float, text.split(","))
+    except ValueError:
+        raise InvalidArgumentError(
+            f"must be R,G,B within 0..1, such as 1,1,1, not {quoted(text)}"
+        ) from None
+    return red, green, blue
+
+
+def local_models(models: Sequence[str]) -> tuple[list[str], list[Path]]:
+    """The name of each MODEL argument, and the distinct paths that an engine needs for them."""
+    from splatserve.engine.catalog import model_name
+
+    paths = {model: Path(model) for model in models if model != DEMO_MODEL}
+    names = [model_name(paths[model]) if model in paths else model for model in models]
+    return names, list(dict.fromkeys(paths.values()))

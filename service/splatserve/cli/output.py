@@ -1,0 +1,62 @@
+"""What commands write: files, whole or not at all, and plain text."""
+
+import os
+import secrets
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import typer
+
+from splatserve.scene.errors import InvalidArgumentError, quoted
+
+if TYPE_CHECKING:
+    from splatserve.scene.info import ServerInfo
+
+_Format = TypeVar("_Format")
+
+
+def output_format(path: Path, formats_by_suffix: Mapping[str, _Format]) -> _Format:
+    """The format that the suffix asks for. Refuses a hopeless path before any work is done."""
+    if path.suffix.lower() not in formats_by_suffix:
+        problem = f"its name must end in one of {', '.join(formats_by_suffix)}"
+    elif not path.parent.is_dir():
+        problem = "its folder does not exist; create it first"
+    elif path.is_dir():
+        problem = "it is a folder; give a file name"
+    else:
+        return formats_by_suffix[path.suffix.lower()]
+    raise InvalidArgumentError(f"cannot write {shown(path)}: {problem}")
+
+
+def write_file(path: Path, data: bytes) -> None:
+    """Replaces `path` in one step, so that a failure leaves what was there before."""
+    target = Path(os.path.realpath(path))  # a symbolic link stays one
+    partial = target.with_name(f".splatserve-{secrets.token_hex(8)}")
+    try:
+        partial.write_bytes(data)
+        partial.replace(target)
+    except OSError as error:
+        raise OSError(f"cannot write {shown(path)}: {error.strerror}") from error
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def shown(path: Path) -> str:
+    return quoted(str(path), limit=300)
+
+
+def print_fields(fields: Mapping[str, object]) -> None:
+    width = max(map(len, fields))
+    for label, value in fields.items():
+        typer.echo(f"{label:<{width}}  {value}")
+
+
+def backend_fields(info: "ServerInfo") -> dict[str, str]:
+    uploads = ", uploaded to the GPU for each frame" if info.inference_uploads else ""
+    return {
+        "Back end": f"{info.backend} ({info.device}): {info.backend_reason}",
+        "Inference": f"{info.inference_provider}{uploads}",
+    }

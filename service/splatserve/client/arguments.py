@@ -1,0 +1,55 @@
+"""The shorthands that the client's calls accept, turned into scene types."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from splatserve.scene import limits
+from splatserve.scene.errors import InvalidArgumentError, LimitExceededError, quoted, within
+from splatserve.scene.request import Instance, Scene, Shot
+from splatserve.scene.values import positive
+
+SceneLike = str | Instance | Sequence[str | Instance] | Scene
+
+_Value = TypeVar("_Value")
+
+# gRPC's deadlines overflow somewhere past this, and then count as having passed.
+_LONGEST_TIMEOUT_SECONDS = 1e8
+
+
+def as_scene(scene: SceneLike) -> Scene:
+    if isinstance(scene, Scene):
+        scene = scene.instances
+    elif isinstance(scene, str) or not isinstance(scene, Sequence):
+        scene = [scene]
+    with within("scene"):
+        instances = []
+        for index, item in enumerate(scene):
+            with within(f"instances[{index}]"):
+                instances.append(item if isinstance(item, Instance) else Instance(item))
+        return Scene(instances)
+
+
+def as_shots(shots: Iterable[Shot]) -> list[Shot]:
+    taken = list(itertools.islice(shots, limits.MAX_SHOTS + 1))  # `shots` may be endless
+    if len(taken) > limits.MAX_SHOTS:
+        raise LimitExceededError(f"must be at most {limits.MAX_SHOTS}", "shots")
+    return [_of_type(shot, Shot, f"shots[{index}]") for index, shot in enumerate(taken)]
+
+
+def or_default(value: _Value | None, cls: type[_Value], field: str) -> _Value:
+    return cls() if value is None else _of_type(value, cls, field)
+
+
+def as_timeout(timeout_seconds: float | None, default: float | None = None) -> float | None:
+    if timeout_seconds is None:
+        return default
+    return min(positive(timeout_seconds, "timeout_seconds"), _LONGEST_TIMEOUT_SECONDS)
+
+
+def _of_type(value: object, cls: type[_Value], field: str) -> _Value:
+    if not isinstance(value, cls):
+        raise InvalidArgumentError(
+            f"must be a splatserve.{cls.__name__}, not {quoted(value)}", field
+        )
+    return value

@@ -1,0 +1,1 @@
+"""Protobuf messages to and from scene types. Reading a request validates it."""

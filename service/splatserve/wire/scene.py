@@ -1,0 +1,92 @@
+"""The messages of scene.proto."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import Message
+from numpy.typing import ArrayLike
+
+from splatserve.scene import limits
+from splatserve.scene.camera import Camera
+from splatserve.scene.errors import InvalidArgumentError, LimitExceededError, within
+from splatserve.scene.request import Instance, RenderOptions, Scene
+from splatserve.scene.values import IDENTITY
+from splatserve.v1 import scene_pb2
+
+
+def read_scene(message: scene_pb2.Scene) -> Scene:
+    check_count(len(message.instances), limits.MAX_INSTANCES, "instances")
+    instances = []
+    for index, instance in enumerate(message.instances):
+        with within(f"instances[{index}]"):
+            model_to_world = list(instance.model_to_world) or IDENTITY
+            instances.append(Instance(instance.model, model_to_world=model_to_world))
+    return Scene(instances)
+
+
+def write_scene(scene: Scene) -> scene_pb2.Scene:
+    return scene_pb2.Scene(instances=map(_write_instance, scene.instances))
+
+
+def _write_instance(instance: Instance) -> scene_pb2.Instance:
+    placed = instance.model_to_world is not IDENTITY
+    return scene_pb2.Instance(
+        model=instance.model, model_to_world=_flat(instance.model_to_world) if placed else None
+    )
+
+
+def read_camera(message: scene_pb2.Camera) -> Camera:
+    given = _given_fields(message)
+    for side, other in (("width", "height"), ("height", "width")):
+        if other in given and side not in given:
+            raise InvalidArgumentError(f"must be given along with {other}", side)
+    return Camera(**given)
+
+
+def write_camera(camera: Camera) -> scene_pb2.Camera:
+    return scene_pb2.Camera(
+        width=camera.width,
+        height=camera.height,
+        fx=camera.fx,
+        fy=camera.fy,
+        cx=camera.cx,
+        cy=camera.cy,
+        fov_y_degrees=camera.fov_y_degrees,
+        world_to_camera=_flat(camera.world_to_camera),
+        eye=_flat(camera.eye),
+        target=_flat(camera.target),
+        up=_flat(camera.up),
+    )
+
+
+def read_options(message: scene_pb2.RenderOptions) -> RenderOptions:
+    return RenderOptions(**_given_fields(message))
+
+
+def write_options(options: RenderOptions) -> scene_pb2.RenderOptions:
+    return scene_pb2.RenderOptions(
+        background=_flat(options.background),
+        near=options.near,
+        far=options.far,
+        dilation=options.dilation,
+        antialiased=options.antialiased,
+    )
+
+
+def check_count(count: int, limit: int, field: str) -> None:
+    """Refuses an overlong list before time is spent on its items."""
+    if count > limit:
+        raise LimitExceededError(f"must be at most {limit}, not {count}", field)
+
+
+def _given_fields(message: Message) -> dict[str, Any]:
+    """The fields that the sender set, so that the scene type's defaults fill in the rest."""
+    return {
+        field.name: list(value) if isinstance(value, Sequence) else value
+        for field, value in message.ListFields()
+    }
+
+
+def _flat(values: ArrayLike | None) -> Iterable[float] | None:
+    return None if values is None else np.ravel(values).tolist()
