@@ -1,0 +1,1 @@
+"""Readers of splat files and camera files."""
