@@ -13,20 +13,20 @@ from splatserve.generators.demo.skinning import Part, at_rest, skin, stretched, 
 from splatserve.generators.graph_builder import Value
 from splatserve.scene.values import Float64s
 
-_SLICES = 480
+_SLICES = 512
 _LAP = np.arange(_SLICES).reshape(-1, 1) / _SLICES  # how far round the knot each slice is
+_ACROSS = np.array([[1.0], [1.0], [0.0]])  # picks the x and y rows of a bone's axes
 
-_STRANDS = 5
-_THREADS = 48  # side by side on each strand
-_STRAND_RADIUS = 0.064
-_STRAND_OFFSET = 0.105  # from the rope's centre line
+_STRANDS = 6
+_THREADS = 36  # side by side on each strand
+_STRAND_RADIUS = 0.047
+_STRAND_OFFSET = 0.094  # from the rope's centre line
 _STRAND_ARC = 0.36 * tau  # either side of a strand's crest; the rest is hidden inside the rope
-_TWISTS = 7
+_TWISTS = 8
 
-_COMETS = 4
-_COMET_SPLATS = 4  # of each comet's path, in each slice
-_COMET_OFFSET = 0.225
-_COMET_TWISTS = -6
+_COMETS = 2
+_COMET_OFFSET = 0.2
+_COMET_TWISTS = -7
 
 
 def rope(phase: Value, random: np.random.Generator) -> Part:
@@ -51,35 +51,42 @@ def rope(phase: Value, random: np.random.Generator) -> Part:
     )
 
     roll = turned_about_z((tau * phase).reshape(1, 1, 1)) @ frame
-    swell = 0.13 * (tau * (6 * _LAP - 2 * phase)).op("Sin").reshape(-1, 1, 1)
-    axes = roll * (1 + swell * np.array([[1.0], [1.0], [0.0]]))
+    swell = 0.1 * (tau * (6 * _LAP - 2 * phase)).op("Sin").reshape(-1, 1, 1)
+    axes = roll * (1 + swell * _ACROSS)
     geometry = skin(at_rest(position, 0.98, covariance), axes, origin, np.ones_like(_LAP))
 
     normals = (normal @ roll).reshape(-1, 3).op("Transpose")
     film_turns = (_LAP + along / _SLICES + 0.035 * np.cos(tau * strand / _STRANDS)).reshape(1, -1)
-    groove_shadow = 0.1 + 0.9 * np.cos(arc * 0.25 * tau / _STRAND_ARC) ** 1.5
-    sheen = random.uniform(0.72, 1.2, len(arc))
+    groove_shadow = 0.1 + 0.9 * np.cos(arc * 0.25 * tau / _STRAND_ARC) ** 1.2
+    sheen = random.uniform(0.7, 1.25, len(arc))
     exposure = np.tile(groove_shadow * sheen, (1, _SLICES))
     return Part(along.size, geometry, iridescent(normals, film_turns - phase, exposure))
 
 
 def comets(phase: Value, random: np.random.Generator) -> Part:
-    """Thin helices, a bone per helix and slice, that show only where a pulse of light passes."""
-    origin, frame, spacing = _centre_line()
-    along = np.tile(np.arange(_COMET_SPLATS) / _COMET_SPLATS - 0.5, (_SLICES, 1))
+    """Helices with a bone in every slice, which show only where a pulse of light passes."""
+    centre, frame, _ = _centre_line()
     lead = np.arange(_COMETS).reshape(-1, 1, 1) / _COMETS
-    angle = tau * (lead + _COMET_TWISTS * (_LAP + along / _SLICES))
-    position, tangent = _helix(angle, _COMET_OFFSET, _COMET_TWISTS, along, spacing)
-    covariance = stretched(tangent, spacing / _COMET_SPLATS) + 0.0022**2 * np.eye(3)
-    bones = _COMETS * _SLICES
-    rest = at_rest(position.reshape(bones, -1, 3), 0.9, covariance)
+    offset = _COMET_OFFSET * _radial(tau * (lead + _COMET_TWISTS * _LAP)) @ frame
+    origin = centre + offset[:, :, 0]
+    step = (np.roll(origin, -1, axis=1) - origin).reshape(-1, 3)
+    sideways = unit(np.cross(step, offset.reshape(-1, 3)))
+    path_axes = np.stack([np.cross(sideways, unit(step)), sideways, step], axis=1)
+
+    # Each bone holds three splats of the core, a step long in all, and one of the glow.
+    position = np.outer([0, 1 / 3, 2 / 3, 1 / 2], [0, 0, 1])
+    sigma = np.array([(0.0035, 0.0035, 0.3)] * 3 + [(0.024, 0.024, 1.2)])
+    opacity = np.array([0.9, 0.9, 0.9, 0.16])
+    color = np.array([(1.0, 0.97, 0.85)] * 3 + [(1.0, 0.68, 0.28)])
+    bones = len(step)
+    rest = at_rest(np.tile(position, (bones, 1, 1)), opacity, sigma[..., None] ** 2 * np.eye(3))
 
     pulse = (3 * _LAP + random.uniform(size=lead.shape)).reshape(-1, 1) - 2 * phase
     ramp = pulse - pulse.op("Floor")
-    fade = (ramp * ramp * ramp) * (30 * (1 - ramp)).op("Min", 1.0)
-    axes = phase.graph.constant(np.tile(frame, (_COMETS, 1, 1)))
-    geometry = skin(rest, axes, np.tile(origin, (_COMETS, 1)), fade)
-    return Part(angle.size, geometry, np.tile([1.0, 0.88, 0.6], (angle.size, 1)))
+    glow = ramp.op("Pow", 5.0) * (40 * (1 - ramp)).op("Min", 1.0)
+    axes = (glow.reshape(-1, 1, 1) * _ACROSS + (1 - _ACROSS)) * path_axes
+    geometry = skin(rest, axes, origin.reshape(-1, 3), glow)
+    return Part(bones * len(color), geometry, np.tile(color, (bones, 1)))
 
 
 def _centre_line() -> tuple[Float64s, Float64s, float]:
@@ -95,10 +102,11 @@ def _centre_line() -> tuple[Float64s, Float64s, float]:
 
 
 def _trefoil(angle: Float64s) -> tuple[Float64s, Float64s]:
-    """Points of the (2, 3) torus knot, one lobe up, and the normals of its torus there."""
+    """Points of a trefoil with one lobe up, and at each a direction across it."""
     radial = _radial(2 * angle - tau / 4)
-    outward = np.cos(3 * angle)[:, None] * radial + np.sin(3 * angle)[:, None] * [0, 0, 1]
-    return 0.57 * radial + outward * [0.27, 0.27, 0.32], outward
+    depth = np.sin(3 * angle)[:, None] * [0, 0, 1]
+    points = 0.62 * radial + 0.3 * _radial(-angle - tau / 4) + 0.29 * depth
+    return points, np.cos(3 * angle)[:, None] * radial + depth
 
 
 def _helix(

@@ -8,35 +8,37 @@ from splatserve.scene.values import Float64s
 
 _FILM_COLORS = np.array(
     [
-        (0.05, 0.25, 1.00),
+        (0.10, 0.35, 1.00),
         (0.00, 0.80, 1.00),
-        (0.15, 1.00, 0.70),
-        (1.00, 0.85, 0.20),
-        (1.00, 0.42, 0.10),
+        (0.10, 0.95, 0.75),
+        (1.00, 0.78, 0.20),
+        (1.00, 0.42, 0.18),
         (1.00, 0.10, 0.50),
         (0.55, 0.12, 1.00),
     ]
 )
 _PALETTE_SIZE = 512
 
-_KEY_LAMP = unit(np.array([-0.25, -0.85, -0.45]))
+_KEY_LAMP = unit(np.array([-0.2, -0.95, -0.2]))
 _FILM_AXIS = unit(np.array([0.3, -0.8, -0.5]))
 # The normals that catch a highlight, all round so that every side has some.
-_GLINT_NORMALS = unit(np.array([[0.0, -0.7, -0.7], [0.9, -0.25, -0.3], [-0.5, -0.6, 0.7]]))
-_GLINT_STRENGTHS = np.array([[1.0, 0.55, 0.8]])
-_GLINT_SHARPNESS = 38
+_GLINT_NORMALS = unit(
+    np.array([[-0.3, -0.65, -0.7], [0.8, -0.4, -0.4], [0.4, -0.6, 0.7], [-0.8, -0.4, 0.4]])
+)
+_GLINT_STRENGTHS = np.array([[1.0, 0.8, 1.0, 0.8]])
+_GLINT_SHARPNESS = 30
 
 
 def iridescent(normals: Value, film_turns: Value, exposure: Float64s) -> Value:
-    """RGB [N,3] from unit normals [3,N], places in the palette [1,N] and unshadowed shares [1,N]."""
-    turns = film_turns + 0.13 * _FILM_AXIS[None] @ normals
+    """RGB [N,3] from unit normals [3,N], places in the palette [1,N] and exposures [1,N]."""
+    turns = film_turns + 0.2 * _FILM_AXIS[None] @ normals
     index = ((turns - turns.op("Floor")) * _PALETTE_SIZE).astype(np.int32).reshape(-1)
     tint = normals.graph.op("Gather", _palette(), index)
 
     facing = 0.5 * _KEY_LAMP[None] @ normals + 0.5
-    diffuse = (facing * facing + 0.16) * exposure
+    diffuse: Value = (1.05 * facing * facing + 0.36) * exposure
     glints = (_GLINT_SHARPNESS * _GLINT_NORMALS @ normals - _GLINT_SHARPNESS).op("Exp")
-    gloss = (_GLINT_STRENGTHS @ glints) * exposure
+    gloss: Value = (_GLINT_STRENGTHS @ glints) * exposure
     return (tint * diffuse.reshape(-1, 1) + gloss.reshape(-1, 1)).op("Min", 1.0)
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import combinations_with_replacement, product
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from splatserve.generators.graph_builder import Operand, Value
 from splatserve.scene.splats import GEOMETRY_COLUMNS
@@ -31,18 +31,19 @@ class Part:
 
 
 def at_rest(position: Float64s, opacity: ArrayLike, covariance: Float64s) -> Float64s:
-    """Packs positions [B,V,3], opacities and covariances [B,V,3,3], in their bones' frames."""
+    """Packs V splats for each of B bones: positions [B,V,3] and what broadcasts against them."""
     rest = np.ones((*position.shape[:2], _REST_COLUMNS))
     rest[..., :3] = position
     rest[..., _OPACITY] = opacity
-    rest[..., _COVARIANCE:] = covariance.reshape(*position.shape[:2], 9)
+    rest[..., _COVARIANCE:] = covariance.reshape(*covariance.shape[:-2], 9)
     return rest
 
 
 def stretched(direction: Float64s, sigma: ArrayLike) -> Float64s:
     """The covariance [...,3,3] of a spread of `sigma` along `direction` [...,3]. These add up."""
     axis = unit(direction) * np.asarray(sigma)[..., None]
-    return axis[..., :, None] * axis[..., None, :]
+    covariance: Float64s = axis[..., :, None] * axis[..., None, :]
+    return covariance
 
 
 def unit(vectors: Float64s) -> Float64s:
@@ -71,7 +72,7 @@ def skin(rest: Float64s, axes: Value, origin: Operand, fade: Operand) -> Value:
     return (rest @ row_from_rest).reshape(-1, GEOMETRY_COLUMNS)
 
 
-def _factors() -> np.ndarray:
+def _factors() -> NDArray[np.int_]:
     """Each entry of a bone's matrix is the product of two pose entries: their indices [2,14,10]."""
     factors = np.full((_REST_COLUMNS, GEOMETRY_COLUMNS, 2), _ZERO)
     for a, i in product(range(3), repeat=2):

@@ -11,26 +11,28 @@ import numpy as np
 from splatserve.generators.demo.skinning import Part, at_rest, skin, stretched, turned_about_z, unit
 from splatserve.generators.graph_builder import Value
 
-_SWARMS = 256
-_SPARKS = 32  # in each swarm
-_INNER_RADIUS = 1.05
-_DISC_NORMAL = unit(np.array([0.28, -1.0, -0.05]))
-_HOT, _COOL = np.array([1.0, 0.8, 0.45]), np.array([0.4, 0.55, 1.0])
+# So few that automatic framing, which ignores the outermost splats, closes in on the knot.
+_SWARMS = 224
+_SPARKS = 8  # in each swarm
+_INNER_RADIUS = 1.08
+_DISC_NORMAL = unit(np.array([0.2, -1.0, -0.04]))
+_HOT, _COOL = np.array([1.0, 0.82, 0.42]), np.array([0.45, 0.7, 1.0])
 
 
 def sparks(phase: Value, random: np.random.Generator) -> Part:
     shape = (_SWARMS, _SPARKS)
     orbit = random.beta(1.6, 3.0, (_SWARMS, 1))  # 0 at the inner edge, 1 at the outer
-    radius = _INNER_RADIUS + 0.4 * orbit + random.normal(0, 0.004, shape)
+    radius = _INNER_RADIUS + 0.42 * orbit + random.normal(0, 0.004, shape)
     angle = random.uniform(0, tau, (_SWARMS, 1)) + random.normal(0, 0.5, shape)
     height = 0.012 * random.standard_t(3, shape).clip(-25, 25)
     position = np.stack([radius * np.cos(angle), radius * np.sin(angle), height], axis=-1)
 
-    size = 0.0008 + 0.003 * random.uniform(size=shape) ** 14
+    # Mostly fine streaks, with a few round embers.
+    ember = random.uniform(size=shape) ** 12
     heading = np.cross([0.0, 0.0, 1.0], position)
-    covariance = stretched(heading, random.uniform(0.002, 0.016, shape))
-    covariance += size[..., None, None] ** 2 * np.eye(3)
-    rest = at_rest(position, random.uniform(0.15, 1.0, shape), covariance)
+    covariance = stretched(heading, (1 - ember) ** 4 * random.uniform(0.004, 0.05, shape))
+    covariance += (0.0006 + 0.0055 * ember[..., None, None]) ** 2 * np.eye(3)
+    rest = at_rest(position, random.uniform(0.5, 1.0, shape), covariance)
 
     life = random.uniform(size=(_SWARMS, 1)) + phase
     age = life - life.op("Floor")
