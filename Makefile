@@ -27,7 +27,7 @@ lint: $(STAMPS)/package $(STAMPS)/group-lint ## Check style, types, imports, the
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE_SOURCES)
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 	$(BUF) lint
 	$(BIN)/python scripts/generate_stubs.py --check
 
