@@ -33,7 +33,7 @@ def batches(count: int) -> Iterator[slice]:
 
 
 def sigmoid(logits: Floats) -> Floats:
-    return 0.5 + 0.5 * np.tanh(0.5 * logits)  # this form cannot overflow
+    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * logits))  # this form cannot overflow
 
 
 class SplatsBuilder:
@@ -67,7 +67,7 @@ class SplatsBuilder:
         # Tested after narrowing, which can overflow. A zero quaternion has become NaN.
         finite = np.isfinite(geometry).all(axis=1) & np.isfinite(color).all(axis=1)
         kept = int(np.count_nonzero(finite))
-        if kept < len(finite):
+        if kept < len(geometry):
             geometry[:kept], color[:kept] = geometry[finite], color[finite]
         self._kept += kept
 

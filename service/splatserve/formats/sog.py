@@ -106,7 +106,7 @@ class _Decoder:
         table = self._table("shN", 1)[:, 0].astype(np.float16)
         palette = table[centroids.reshape(-1, terms, 4)[:entries, :, :3]]
 
-        digits = self._pixels(labels_name)[:, :3]
+        digits = self._pixels(labels_name)[:, :3].astype(np.int32)
         labels = digits @ np.array([1, 1 << 8, 1 << 16 if self._version == 3 else 0], np.int32)
         if labels.max(initial=-1) >= len(palette):
             raise ModelError(

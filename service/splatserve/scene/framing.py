@@ -123,7 +123,7 @@ def _corners(bounds: Bounds) -> Float64s:
 
 
 def _center(bounds: Bounds) -> Float64s:
-    return (np.array(bounds.lower) + np.array(bounds.upper)) / 2
+    return np.array(np.add(bounds.lower, bounds.upper) / 2, np.float64)
 
 
 def _lens(camera: Camera) -> View:
