@@ -1,0 +1,83 @@
+import mmap
+from pathlib import Path
+from types import SimpleNamespace
+
+import onnxruntime
+import pytest
+
+from splatserve.device.host import HostDevice
+from splatserve.generators.provider import (
+    CPU,
+    CUDA,
+    Provider,
+    choose_provider,
+    cuda_options,
+    runtime_errors,
+)
+from splatserve.scene.errors import ModelError
+
+GPU = SimpleNamespace(memory="cuda", ordinal=1, stream=0x7F00_0000_1000)
+
+
+def library_has_string(pattern, text):
+    paths = list((Path(onnxruntime.__file__).parent / "capi").glob(pattern))
+    if not paths:
+        pytest.skip(f"this build of ONNX Runtime has no {pattern}")
+    with paths[0].open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        # Only the end is anchored, since the linker stores a string inside any that ends with it.
+        return data.find(text.encode() + b"\0") >= 0
+
+
+def test_the_installed_cuda_provider_knows_every_option():
+    options = cuda_options(GPU)
+    for text in (*options, options["arena_extend_strategy"]):
+        assert library_has_string("*providers_cuda.*", text), text
+    assert not library_has_string("*providers_cuda.*", "user_compute_streams")
+
+
+def test_the_installed_runtime_knows_every_session_and_run_entry(monkeypatch):
+    keys = []
+    monkeypatch.setattr(
+        onnxruntime.SessionOptions, "add_session_config_entry", lambda _, key, __: keys.append(key)
+    )
+    monkeypatch.setattr(
+        onnxruntime.RunOptions, "add_run_config_entry", lambda _, key, __: keys.append(key)
+    )
+    Provider(name=CUDA, device=GPU, threads=1).run_options()
+    with pytest.raises(ModelError, match="ONNX Runtime cannot load it"):
+        Provider(name=CPU, device=HostDevice(), threads=1).open_session(b"not a model")
+    assert len(keys) == 2
+    for key in keys:
+        assert library_has_string("onnxruntime_pybind11_state*", key), key
+
+
+def test_host_memory_gets_the_cpu_provider_without_a_warning():
+    provider = choose_provider(HostDevice(), threads=1)
+    assert (provider.name, provider.uploads, provider.warning) == (CPU, False, "")
+
+
+def test_a_build_without_the_cuda_provider_uploads_and_says_why(monkeypatch):
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [CPU])
+    provider = choose_provider(GPU, threads=1)
+    assert (provider.name, provider.uploads) == (CPU, True)
+    assert "has no CUDA provider" in provider.warning
+    assert "splatserve[cuda]" in provider.warning
+
+
+def test_a_cuda_provider_that_is_dropped_silently_is_noticed(monkeypatch, capsys):
+    class DroppingSession(onnxruntime.InferenceSession):
+        def __init__(self, model, settings, providers, **keywords):
+            super().__init__(model, settings, [CPU], **keywords)
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", DroppingSession)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [CUDA, CPU])
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: print("Failed to load libcublas"))
+    provider = choose_provider(GPU, threads=1)
+    assert (provider.name, provider.uploads) == (CPU, True)
+    assert f"did not start {CUDA} (Failed to load libcublas)" in provider.warning
+    assert capsys.readouterr().out == ""
+
+
+def test_a_failed_allocation_is_not_blamed_on_the_model():
+    with pytest.raises(MemoryError), runtime_errors("its run failed"):
+        raise RuntimeError("Failed to allocate memory for requested buffer of size 1099511627776")
