@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from splatserve.scene.request import Shot
 
 _LOOP_SECONDS = 4.0  # the generator's period
+_MOST_FRAMES = 200  # GIF players slow down anything over 50 frames a second
 _PILLOW_OPTIONS_BY_SUFFIX: dict[str, dict[str, Any]] = {
     ".webp": {"format": "WEBP", "quality": 85},
     ".gif": {"format": "GIF"},
@@ -30,9 +31,7 @@ def demo(
     ] = Path("demo.webp"),
     size: Annotated[str, typer.Option(metavar="WxH", help="The size in pixels.")] = "960x540",
     frame_count: Annotated[
-        # GIF players slow down anything over 50 frames a second.
-        int,
-        typer.Option("--frames", min=2, max=200, help="Frames in the four-second loop."),
+        int, typer.Option("--frames", min=2, max=_MOST_FRAMES, help="Frames in the 4 s loop.")
     ] = 100,
     backend: BackendOption = Backend.AUTO,
 ) -> None:
@@ -40,16 +39,19 @@ def demo(
 
     Starts a server on a free port, asks it over gRPC for one loop, and prints how fast it came.
     """
+    from splatserve.encoding.images import check_encodable
     from splatserve.engine.engine import Engine
     from splatserve.scene.camera import Camera
     from splatserve.scene.framing import orbit
-    from splatserve.scene.request import Shot
+    from splatserve.scene.request import Encoding, Output, Shot
     from splatserve.server.lifecycle import serving_in_background
 
     pillow_options = output_format(path, _PILLOW_OPTIONS_BY_SUFFIX)
     with blamed_on("--size"):
         width, height = parse_size(size)
         camera = Camera(width=width, height=height)
+        if pillow_options["format"] == "WEBP":
+            check_encodable(Output(Encoding.WEBP), width, height)
 
     with Engine(backend=backend.value) as engine, serving_in_background(engine) as address:
         model = engine.describe(DEMO_MODEL).result()

@@ -58,4 +58,6 @@ def local_models(models: Sequence[str]) -> tuple[list[str], list[Path]]:
 
     paths = {model: Path(model) for model in models if model != DEMO_MODEL}
     names = [model_name(paths[model]) if model in paths else model for model in models]
+    if DEMO_MODEL in models and names.count(DEMO_MODEL) > models.count(DEMO_MODEL):
+        raise InvalidArgumentError(f"a file would hide the built-in {DEMO_MODEL}; rename the file")
     return names, list(dict.fromkeys(paths.values()))

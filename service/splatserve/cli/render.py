@@ -36,7 +36,7 @@ def render(
     models: Annotated[
         list[str],
         typer.Argument(
-            metavar="MODEL...",
+            metavar="MODEL",
             help="Model paths, or demo; with --server, names of the server's models.",
         ),
     ],

@@ -15,7 +15,7 @@ _NAMES_SHOWN = 20
 def serve(
     paths: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[PATH]...", help="Models, or folders of models."),
+        typer.Argument(metavar="PATH", help="Models, or folders of models."),
     ] = None,
     host: Annotated[
         str, typer.Option(help="The address to listen on; 0.0.0.0 is every interface.")

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from splatserve.scene import limits
+from splatserve.scene.camera import Camera
 from splatserve.scene.errors import InvalidArgumentError, LimitExceededError, quoted, within
 from splatserve.scene.request import Instance, Scene, Shot
 from splatserve.scene.values import positive
@@ -34,7 +35,10 @@ def as_shots(shots: Iterable[Shot]) -> list[Shot]:
     taken = list(itertools.islice(shots, limits.MAX_SHOTS + 1))  # `shots` may be endless
     if len(taken) > limits.MAX_SHOTS:
         raise LimitExceededError(f"must be at most {limits.MAX_SHOTS}", "shots")
-    return [_of_type(shot, Shot, f"shots[{index}]") for index, shot in enumerate(taken)]
+    for index, shot in enumerate(taken):
+        with within(f"shots[{index}]"):
+            _of_type(_of_type(shot, Shot).camera, Camera, "camera")
+    return taken
 
 
 def or_default(value: _Value | None, cls: type[_Value], field: str) -> _Value:
@@ -47,7 +51,7 @@ def as_timeout(timeout_seconds: float | None, default: float | None = None) -> f
     return min(positive(timeout_seconds, "timeout_seconds"), _LONGEST_TIMEOUT_SECONDS)
 
 
-def _of_type(value: object, cls: type[_Value], field: str) -> _Value:
+def _of_type(value: object, cls: type[_Value], field: str = "") -> _Value:
     if not isinstance(value, cls):
         raise InvalidArgumentError(
             f"must be a splatserve.{cls.__name__}, not {quoted(value)}", field
