@@ -3,6 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from splatserve.device.cupy_device import CupyDevice
+from splatserve.scene.errors import UnavailableError
+from tests.emulator import EmulatedDevice
+
 
 @pytest.fixture(scope="session")
 def test_data():
@@ -11,3 +15,25 @@ def test_data():
     if not folder:
         pytest.skip("SPLATSERVE_TEST_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def gpu_device():
+    """The real device. A test that asks for it by this name needs the `gpu` marker."""
+    try:
+        return CupyDevice()
+    except UnavailableError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(
+    params=[
+        pytest.param("emulated", marks=pytest.mark.cuda_emulated),
+        pytest.param("real", marks=pytest.mark.gpu),
+    ]
+)
+def cuda_device(request):
+    """Runs a test once on the emulator and once on a GPU."""
+    if request.param == "real":
+        return request.getfixturevalue("gpu_device")
+    return EmulatedDevice()

@@ -1,0 +1,215 @@
+"""The emulator behind the `CudaDevice` interface."""
+
+import collections
+import ctypes
+import dataclasses
+import itertools
+import math
+import random
+import threading
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from splatserve.device.host import as_bytes, as_numpy, check_same_size
+from splatserve.device.interface import DeviceArray
+from splatserve.device.sources import kernel_directory
+from tests.emulator import compiler
+from tests.emulator.signature import Signature, pack
+
+POISON = 0xCD
+
+_SCHEDULER_LOCK = threading.Lock()
+_STREAMS = itertools.count(0x57AE_0000, 0x100)
+
+
+class EmulationError(Exception):
+    """A kernel deadlocked or trapped, or the host did what a real device forbids."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    source: str
+    name: str
+    defines: dict[str, int]
+    signature: Signature = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Operation:
+    """An entry of the log. Its arrays have no owner, so that the log keeps no memory alive.
+
+    kind         arguments
+    launch       those of the kernel
+    copy         (target, source)
+    allocate, upload, download, zero    (the device array,)
+    host, synchronize                   ()
+    """
+
+    kind: str
+    arguments: tuple = ()
+    kernel: Kernel | None = None
+    grid: tuple[int, ...] = ()
+    threads: int = 0
+    replayed: bool = False
+
+
+class EmulatedDevice:
+    """A `CudaDevice` whose pointers are host addresses. Nothing runs until `synchronize`.
+
+    `seed` picks the schedule. `kernels` is a folder to use in place of kernels/. `sanitize` needs a
+    process that was started for it: see isolation.py.
+    """
+
+    name = "SIMT emulator"
+    memory = "cuda"
+    ordinal = 0
+
+    def __init__(
+        self,
+        seed=0,
+        *,
+        resident_blocks=4,
+        multiprocessors=2,
+        max_allocation_bytes=2**31,
+        kernels=None,
+        sanitize=False,
+    ):
+        self.stream = next(_STREAMS)
+        self.multiprocessors = multiprocessors
+        self.max_allocation_bytes = max_allocation_bytes
+        self.log: list[Operation] = []
+        self._resident_blocks = resident_blocks
+        self._directory = kernels or kernel_directory()
+        self._sanitize = sanitize
+        self._random = random.Random(seed)
+        self._queue = collections.deque()
+        self._draining = threading.RLock()
+        self._thread = threading.local()
+
+    def empty(self, shape, dtype):
+        nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+        if nbytes > self.max_allocation_bytes:
+            raise MemoryError(f"{self.name} is out of memory")
+        # No more than the promised padding, so that ASan sees any access beyond it.
+        owner = np.full(max(16, nbytes + -nbytes % 16), POISON, np.uint8)
+        assert owner.ctypes.data % 16 == 0
+        array = DeviceArray(owner.ctypes.data, tuple(shape), np.dtype(dtype), owner)
+        self._log_now("allocate", array)
+        return array
+
+    def adopt(self, source):
+        target = self.empty(source.shape, source.dtype)
+        self.upload(target, source)
+        return target
+
+    def upload(self, target, source):
+        check_same_size(target, source)
+        staged = as_bytes(source).copy()
+        self._log_now("upload", target)
+        self._queue.append(lambda: np.copyto(_bytes_of(target), staged))
+
+    def download(self, source):
+        staged = np.full(source.nbytes, POISON, np.uint8)
+        self._log_now("download", source)
+        self._queue.append(lambda: np.copyto(staged, _bytes_of(source)))
+        return staged.view(source.dtype).reshape(source.shape)
+
+    def zero(self, target):
+        self._submit(Operation("zero", _disowned(target)), lambda: _bytes_of(target).fill(0))
+
+    def copy(self, target, source):
+        check_same_size(target, source)
+        operation = Operation("copy", _disowned(target, source))
+        self._submit(operation, lambda: np.copyto(_bytes_of(target), _bytes_of(source)))
+
+    def enqueue(self, work):
+        """Queues a callable in stream order, as another library that shares the stream would."""
+        self._log_now("host")
+        self._queue.append(work)
+
+    def synchronize(self):
+        self._log_now("synchronize")
+        with self._draining:
+            try:
+                while self._queue:
+                    self._queue.popleft()()
+            except BaseException:
+                self._queue.clear()
+                raise
+
+    def mark(self):
+        self._refuse_capture("mark")
+        reading = []
+        self._queue.append(lambda: reading.append(time.perf_counter()))
+        return reading
+
+    def elapsed_ms(self, start, stop):
+        if not (start and stop):
+            raise EmulationError("a mark was read before synchronize")
+        return (stop[0] - start[0]) * 1e3
+
+    def kernel(self, source, name, defines):
+        pairs = tuple(sorted(defines.items()))
+        library = compiler.kernel_library(self._directory, source, pairs, self._sanitize)
+        try:
+            return Kernel(source, name, dict(defines), Signature.in_dll(library, f"simt_{name}"))
+        except ValueError:
+            raise compiler.CompileError(f'{source} has no extern "C" kernel {name}') from None
+
+    def launch(self, kernel, grid, threads, *arguments):
+        kernel.signature.check(kernel.name, grid, threads, arguments)
+        packed = [pack(argument) for argument in arguments]
+
+        def run(_owners=arguments):
+            table = (ctypes.c_void_p * len(packed))(*(value.ctypes.data for value in packed))
+            shape = (*(*grid, 1)[:2], threads, self._resident_blocks)
+            with _SCHEDULER_LOCK:
+                failure = compiler.scheduler().simt_launch(
+                    kernel.signature.entry, table, *shape, self._random.getrandbits(64)
+                )
+            if failure:
+                raise EmulationError(f"{kernel.name}, {failure.decode()}")
+
+        self._submit(Operation("launch", _disowned(*arguments), kernel, grid, threads), run)
+
+    def capture(self, record):
+        self._refuse_capture("capture")
+        self._thread.graph = graph = []
+        try:
+            record()
+        finally:
+            del self._thread.graph
+
+        def replay():
+            for operation, work in graph:
+                self._submit(dataclasses.replace(operation, replayed=True), work)
+
+        return replay
+
+    def _submit(self, operation, work):
+        if hasattr(self._thread, "graph"):
+            self._thread.graph.append((operation, work))
+        else:
+            self.log.append(operation)
+            self._queue.append(work)
+
+    def _log_now(self, kind, *arrays):
+        self._refuse_capture(kind)
+        self.log.append(Operation(kind, _disowned(*arrays)))
+
+    def _refuse_capture(self, kind):
+        if hasattr(self._thread, "graph"):
+            raise EmulationError(f"{kind} cannot be captured")
+
+
+def _bytes_of(array):
+    return as_bytes(as_numpy(array))
+
+
+def _disowned(*arguments):
+    return tuple(
+        dataclasses.replace(each, owner=None) if isinstance(each, DeviceArray) else each
+        for each in arguments
+    )
