@@ -44,7 +44,7 @@ def test_the_installed_runtime_knows_every_session_and_run_entry(monkeypatch):
         onnxruntime.RunOptions, "add_run_config_entry", lambda _, key, __: keys.append(key)
     )
     Provider(name=CUDA, device=GPU, threads=1).run_options()
-    with pytest.raises(ModelError, match="ONNX Runtime cannot load it"):
+    with pytest.raises(ModelError, match="ONNX Runtime rejects it"):
         Provider(name=CPU, device=HostDevice(), threads=1).open_session(b"not a model")
     assert len(keys) == 2
     for key in keys:

@@ -43,8 +43,6 @@ class Loader:
             else:
                 model = self._load_file(name, path)
             self.backend.warm_up(model.splats)
-        except ModelError as error:
-            raise ModelError(f"cannot load {quoted(name)}: {error}") from error
         except OSError as error:
             raise ModelError(f"cannot load {quoted(name)}: {error.strerror}") from error
         except (MemoryError, ResourceExhaustedError) as error:
@@ -58,9 +56,12 @@ class Loader:
         return self._load_generator(name, serialized, len(serialized))
 
     def _load_generator(self, name: str, source: Path | bytes, file_bytes: int) -> Model:
-        session = self.provider.open_session(source)
-        generator = self.render_thread.call(lambda: Generator(session, self.provider))
-        found = self.render_thread.call(lambda: survey(generator))
+        try:
+            session = self.provider.open_session(source)
+            generator = self.render_thread.call(lambda: Generator(session, self.provider))
+            found = self.render_thread.call(lambda: survey(generator))
+        except ModelError as error:
+            raise ModelError(f"cannot load {quoted(name)}: {error}") from error
         info = _describe(
             generator.splats,
             name=name,

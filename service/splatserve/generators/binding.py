@@ -12,6 +12,8 @@ from splatserve.device.splats import DeviceSplats
 from splatserve.generators.provider import Provider, runtime_errors
 from splatserve.generators.signature import Input, Outputs, Tensor
 
+_NVIDIA_PCI_ID = 0x10DE
+
 
 class BoundSession:
     """Each run overwrites `splats`, which lie in the memory that the provider computes in."""
@@ -68,7 +70,11 @@ def allocate_splats(device: Device, outputs: Outputs) -> DeviceSplats:
 
 
 def _is_gpu(place: onnxruntime.OrtMemoryInfo | None) -> bool:
-    return place is not None and place.name == "Cuda"
+    return (
+        place is not None
+        and place.device_vendor_id == _NVIDIA_PCI_ID
+        and place.device_mem_type == onnxruntime.OrtDeviceMemoryType.DEFAULT  # not pinned
+    )
 
 
 def _description(tensor: Tensor, device: Device, ordinal: int) -> tuple[object, ...]:

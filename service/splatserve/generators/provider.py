@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,7 +43,8 @@ class Provider:
         settings.intra_op_num_threads = self.threads
         # Workers that spin on after a run would take cores from the rasterizer and the encoders.
         settings.add_session_config_entry("session.force_spinning_stop", "1")
-        with runtime_errors("ONNX Runtime cannot load it"):
+        folder = model.parent if isinstance(model, Path) else None
+        with runtime_errors("ONNX Runtime rejects it", folder):
             session = onnxruntime.InferenceSession(
                 model, settings, [(self.name, dict(self.options))], enable_fallback=False
             )
@@ -89,14 +91,20 @@ def cuda_options(device: CudaDevice) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def runtime_errors(failure: str) -> Iterator[None]:
-    """Translates ONNX Runtime's exceptions, which share no base class but Exception."""
+def runtime_errors(failure: str, folder: Path | None = None) -> Iterator[None]:
+    """Translates ONNX Runtime's exceptions, which share no base class but Exception.
+
+    The model's `folder` is left out of the message, since clients see it.
+    """
     try:
         yield
     except (SplatserveError, MemoryError):
         raise
     except Exception as error:
         cause = str(error).strip()
+        if folder is not None and folder.name:
+            for spelling in (folder.resolve(), folder):
+                cause = cause.replace(f"{spelling}{os.sep}", "")
         if any(sign in cause for sign in _OUT_OF_MEMORY_SIGNS):
             raise MemoryError(cause) from error
         raise ModelError(f"{failure}: {quoted(cause, _LONGEST_CAUSE)}") from error
