@@ -11,7 +11,7 @@ from splatserve.cli.demo import demo
 from splatserve.cli.info import info
 from splatserve.cli.render import render
 from splatserve.cli.serve import serve
-from splatserve.scene.errors import SplatserveError
+from splatserve.scene.errors import ModelError, ModelNotFoundError, SplatserveError
 
 # Without markup, brackets in a file name or a field path are printed as they are.
 app = typer.Typer(
@@ -47,6 +47,8 @@ def main() -> None:
     logging.basicConfig(format="%(levelname)s: %(message)s")
     try:
         app(prog_name="splatserve")
+    except (ModelError, ModelNotFoundError) as error:
+        sys.exit(f"Error: {error.message}")  # it names the model; the user wrote no request field
     except (SplatserveError, OSError) as error:
         sys.exit(f"Error: {error}")
     except MemoryError:

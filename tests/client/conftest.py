@@ -1,0 +1,1 @@
+from tests.support.serving import client, models, server  # noqa: F401 (fixtures)
