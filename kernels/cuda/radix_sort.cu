@@ -9,11 +9,17 @@
 #include "cuda/block_scan.cuh"
 #include "cuda/look_back.cuh"
 
-// These four are mirrored in radix_sort.py.
+// These three are mirrored in radix_sort.py.
 constexpr int kMaxDigitBits = 8;
 constexpr int kMaxPasses = 4;
 constexpr int kKeysPerThread = 16;
+
+// Three blocks leave 80 registers a thread. Code for Blackwell needs more, and would spill.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
+constexpr int kBlocksPerMultiprocessor = 2;
+#else
 constexpr int kBlocksPerMultiprocessor = 3;
+#endif
 
 constexpr int kDigits = 1 << kMaxDigitBits;
 constexpr int kThreads = kDigits;  // Thread d keeps the books for digit d.
@@ -194,10 +200,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     __syncthreads();  // The tile is staged, and its runs are placed.
 
     // Neighbouring threads mostly hold the same digit, so these writes coalesce.
-#pragma unroll
-    for (int i = 0; i < kKeysPerThread; ++i) {
-      const unsigned slot = i * kThreads + threadIdx.x;
-      if (slot >= tile_count) continue;
+#pragma unroll 4
+    for (unsigned slot = threadIdx.x; slot < tile_count; slot += kThreads) {
       const uint2 pair = staged[slot];
       const unsigned position = output_from_slot[field.Of(pair.x)] + slot;
       sorted_keys[position] = pair.x;

@@ -25,7 +25,7 @@ extern "C" void* __tls_get_addr(size_t* module_and_offset);
 namespace simt {
 namespace {
 
-constexpr unsigned kMaxThreads = 1024, kMaxResidentBlocks = 16;
+constexpr unsigned kMaxThreads = 1024, kMaxResidentBlocks = 64;
 constexpr unsigned char kPoison = 0xCD;
 // If every block ends this many turns asleep, and none passes a barrier, none ever will.
 constexpr int kMaxIdleTurns = 2000;

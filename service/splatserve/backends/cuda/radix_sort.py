@@ -6,12 +6,12 @@ import numpy as np
 
 from splatserve.device.interface import CudaDevice, DeviceArray
 
-# These four mirror radix_sort.cu.
+# These three mirror radix_sort.cu.
 _MAX_DIGIT_BITS = 8
 _MAX_PASSES = 4
 _KEYS_PER_THREAD = 16
-_BLOCKS_PER_MULTIPROCESSOR = 3
 
+_BLOCKS_PER_MULTIPROCESSOR = 3  # Where fewer fit, the rest start late and find no tile left.
 _DIGITS = _THREADS = 1 << _MAX_DIGIT_BITS
 TILE_SIZE = _THREADS * _KEYS_PER_THREAD
 MAX_CAPACITY = 2**30 - 1  # A look-back status has 30 bits for its sum.
