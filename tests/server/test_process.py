@@ -56,6 +56,19 @@ def test_a_taken_port_is_an_error(server, client):
     assert client.server_info().backend == "cpu"
 
 
+def test_a_client_that_leaves_in_the_middle_of_a_frame_is_not_logged_as_a_fault(models, capfd):
+    shots = [Shot(Camera(width=2048, height=2048))] * 20
+    with running_server(models) as server, Client(server.address) as client:
+        frames = client.render_sequence("haze", shots, output=Output(Encoding.RAW))
+        next(frames)
+        client.render("haze", shots[0].camera)  # by now the stream has stalled in a write
+        del frames
+        client.server_info()
+        server.process.terminate()
+        assert server.process.wait(PATIENCE_SECONDS) == 0
+    assert "Traceback" not in capfd.readouterr().err
+
+
 @pytest.mark.parametrize("stop_signal", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_turns_health_off_finishes_calls_and_exits_with_zero(models, capfd, stop_signal):
     # More bytes than the transport buffers, so the call is still open when the signal comes.

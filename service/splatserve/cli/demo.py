@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from splatserve.scene.request import Shot
 
 _LOOP_SECONDS = 4.0  # the generator's period
+_TIGHTER = 0.85  # the model is round, and leaves the corners of its box empty
 _MOST_FRAMES = 200  # GIF players slow down anything over 50 frames a second
 _PILLOW_OPTIONS_BY_SUFFIX: dict[str, dict[str, Any]] = {
     ".webp": {"format": "WEBP", "quality": 85},
@@ -39,10 +40,12 @@ def demo(
 
     Starts a server on a free port, asks it over gRPC for one loop, and prints how fast it came.
     """
+    import numpy as np
+
     from splatserve.encoding.images import check_encodable
     from splatserve.engine.engine import Engine
     from splatserve.scene.camera import Camera
-    from splatserve.scene.framing import orbit
+    from splatserve.scene.framing import orbit, transformed
     from splatserve.scene.request import Encoding, Output, Shot
     from splatserve.server.lifecycle import serving_in_background
 
@@ -57,9 +60,10 @@ def demo(
         model = engine.describe(DEMO_MODEL).result()
         scene = f"{DEMO_MODEL}, {model.splats:,} splats"
         print_fields({**backend_fields(engine.info), "Server": address, "Model": scene})
+        bounds = transformed(model.bounds, np.diag([_TIGHTER, _TIGHTER, _TIGHTER, 1]))
         shots = [
             Shot(orbiting, _LOOP_SECONDS * index / frame_count)
-            for index, orbiting in enumerate(orbit(model.bounds, model.up, camera, frame_count))
+            for index, orbiting in enumerate(orbit(bounds, model.up, camera, frame_count))
         ]
         frames, seconds = _stream(address, shots)
 

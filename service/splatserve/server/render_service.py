@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 from splatserve.engine.engine import Engine
 from splatserve.scene.errors import SplatserveError
 from splatserve.scene.frame import Frame
-from splatserve.server.status import Context, errors_as_status
+from splatserve.server.status import Context, errors_as_status, send
 from splatserve.v1 import render_service_pb2 as pb2
 from splatserve.v1.render_service_pb2_grpc import RenderServiceServicer
 from splatserve.wire import render_service as wire
@@ -41,9 +41,9 @@ class RenderService(RenderServiceServicer):
             pending = self._engine.submit(await _read(wire.read_frame_request, request))
             return wire.write_frame_response(await asyncio.wrap_future(pending))
 
-    async def RenderSequence(
+    async def RenderSequence(  # type: ignore[override]  # the stubs foresee only generators
         self, request: pb2.RenderSequenceRequest, context: Context
-    ) -> AsyncIterator[pb2.RenderSequenceResponse]:
+    ) -> None:
         async with errors_as_status(context):
             requests = await _read(wire.read_sequence_request, request)
             submissions = map(self._engine.submit, requests)
@@ -52,7 +52,7 @@ class RenderService(RenderServiceServicer):
                 for index in range(len(requests)):
                     in_flight += itertools.islice(submissions, FRAMES_IN_FLIGHT - len(in_flight))
                     frame = await _frame_of_shot(in_flight.popleft(), index)
-                    yield wire.write_sequence_response(frame, index)
+                    await send(context, wire.write_sequence_response(frame, index))
             finally:
                 for pending in in_flight:
                     pending.cancel()

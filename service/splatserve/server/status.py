@@ -1,5 +1,6 @@
 """The one place where an exception becomes a gRPC status."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -23,6 +24,14 @@ async def errors_as_status(context: Context) -> AsyncIterator[None]:
         yield
     except Exception as exception:
         await context.abort_with_status(rpc_status.to_status(write_status(_for_client(exception))))
+
+
+async def send(context: Context, response: object) -> None:
+    """Writes to a stream. gRPC would log a client that leaves meanwhile as a server fault."""
+    try:
+        await context.write(response)
+    except grpc.aio.InternalError:
+        raise asyncio.CancelledError from None
 
 
 def _for_client(exception: Exception) -> SplatserveError:
