@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from splatserve.device.interface import DeviceArray
-from splatserve.scene.splats import ColorMode, sh_degree
+from splatserve.device.interface import Device, DeviceArray
+from splatserve.scene.splats import ColorMode, Splats, sh_degree
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,3 +27,8 @@ class DeviceSplats:
     @property
     def sh_degree(self) -> int:
         return sh_degree(self.color_mode, self.color.shape[1])
+
+
+def place(splats: Splats, device: Device) -> DeviceSplats:
+    geometry, color = device.adopt(splats.geometry), device.adopt(splats.color)
+    return DeviceSplats(geometry, color, splats.color_mode, splats.antialiased)

@@ -1,0 +1,58 @@
+// The arithmetic that the per-splat maths is written in.
+//
+// That maths is templated on a type `Real`: float on a GPU, where a thread has one splat, and a
+// SIMD vector on the CPU, where a lane has one. So it never branches on a value; it uses `select`.
+// This file has the float operations, and cpu/simd.h has their vector twins.
+#pragma once
+
+#ifdef __CUDACC__
+#define SPLAT_FN static __device__ __forceinline__
+#define SPLAT_UNROLL _Pragma("unroll")
+#else
+#include <math.h>
+// Static, so that the linker never merges copies built for different instruction sets.
+#define SPLAT_FN static inline __attribute__((always_inline))
+#define SPLAT_UNROLL _Pragma("GCC unroll 16")
+#endif
+
+// NVRTC has no <cstdint>.
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+
+constexpr float kLargestFloat = 3.402823466e38f;
+
+SPLAT_FN float select(bool condition, float yes, float no) { return condition ? yes : no; }
+SPLAT_FN float minimum(float a, float b) { return fminf(a, b); }
+SPLAT_FN float maximum(float a, float b) { return fmaxf(a, b); }
+SPLAT_FN float magnitude(float x) { return fabsf(x); }
+SPLAT_FN float negative_magnitude(float x) { return -fabsf(x); }
+SPLAT_FN float square_root(float x) { return sqrtf(x); }
+SPLAT_FN float exp_2(float x) { return exp2f(x); }
+SPLAT_FN float log_2(float x) { return log2f(x); }
+SPLAT_FN int to_int(float x) { return static_cast<int>(x); }
+
+// May be off by one part in 2,000.
+SPLAT_FN float rough_square_root(float x) { return sqrtf(x); }
+
+// A NaN gives `lowest`.
+template <class Real>
+SPLAT_FN Real clamped(Real x, Real lowest, Real highest) {
+  return minimum(maximum(x, lowest), highest);
+}
+
+template <class Real>
+SPLAT_FN auto is_finite(Real x) {
+  return magnitude(x) <= kLargestFloat;
+}
+
+template <class Real>
+struct Vec3 {
+  Real x, y, z;
+};
+
+template <class Real>
+SPLAT_FN Real dot(const Vec3<Real>& a, const Vec3<Real>& b) {
+  return a.x * b.x + a.y * b.y + a.z * b.z;
+}

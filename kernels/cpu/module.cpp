@@ -1,0 +1,98 @@
+// The Python binding. backends/cpu/backend.py is its only user.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <string>
+
+#include "cpu/dispatch.h"
+#include "cpu/renderer.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace {
+
+using Image = nb::ndarray<u8, nb::shape<-1, -1, 3>, nb::c_contig, nb::device::cpu>;
+
+template <class Struct>
+std::vector<Struct> unpack(const nb::bytes& table, size_t count) {
+  if (table.size() != count * sizeof(Struct)) throw nb::value_error("wrong parameter table size");
+  std::vector<Struct> structs(count);
+  if (count > 0) std::memcpy(structs.data(), table.data(), table.size());
+  return structs;
+}
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const SimdStages* stages : supported_stages()) names.push_back(stages->name);
+  return names;
+}
+
+const SimdStages& stages_named(const std::string& name) {
+  for (const SimdStages* stages : supported_stages()) {
+    if (name == stages->name) return *stages;
+  }
+  throw nb::value_error("this processor lacks that instruction set");
+}
+
+void make_source(SplatSource* self, uintptr_t geometry, uintptr_t color, uintptr_t quantization,
+                 u32 rows, int geometry_type, int color_type, int color_columns, int sh_degree) {
+  *self = {reinterpret_cast<const void*>(geometry),
+           reinterpret_cast<const void*>(color),
+           reinterpret_cast<const float*>(quantization),
+           rows,
+           static_cast<ElementType>(geometry_type),
+           static_cast<ElementType>(color_type),
+           color_columns,
+           sh_degree};
+}
+
+void make_renderer(Renderer* self, const std::string& instruction_set, unsigned threads,
+                   u64 pair_budget) {
+  new (self) Renderer(stages_named(instruction_set), threads, pair_budget);
+}
+
+void begin(Renderer& renderer, const nb::bytes& frame) {
+  renderer.begin(unpack<FrameParams>(frame, 1)[0]);
+}
+
+void preprocess(Renderer& renderer, const std::vector<SplatSource>& sources,
+                const nb::bytes& instances) {
+  const std::vector<InstanceParams> table = unpack<InstanceParams>(instances, sources.size());
+  const nb::gil_scoped_release released;
+  renderer.preprocess(sources, table.data());
+}
+
+FrameReport finish(Renderer& renderer, Image image) {
+  if (image.shape(0) != renderer.frame().height || image.shape(1) != renderer.frame().width) {
+    throw nb::value_error("the image is not the frame's size");
+  }
+  const nb::gil_scoped_release released;
+  return renderer.finish(image.data());
+}
+
+}  // namespace
+
+NB_MODULE(_native, module) {
+  module.def("instruction_sets", instruction_sets);
+
+  nb::class_<SplatSource>(module, "SplatSource")
+      .def("__init__", make_source, "geometry"_a, "color"_a, "quantization"_a, "rows"_a,
+           "geometry_type"_a, "color_type"_a, "color_columns"_a, "sh_degree"_a);
+
+  nb::class_<FrameReport>(module, "FrameReport")
+      .def_ro("visible_splats", &FrameReport::visible_splats)
+      .def_ro("tile_pairs", &FrameReport::tile_pairs)
+      .def_ro("bands", &FrameReport::bands)
+      .def_ro("sort_ms", &FrameReport::sort_ms)
+      .def_ro("rasterize_ms", &FrameReport::rasterize_ms);
+
+  nb::class_<Renderer>(module, "Renderer")
+      .def("__init__", make_renderer, "instruction_set"_a, "threads"_a, "pair_budget"_a)
+      .def("begin", begin, "frame"_a)
+      .def("preprocess", preprocess, "sources"_a, "instances"_a)
+      .def("finish", finish, "image"_a.noconvert());
+}

@@ -1,0 +1,65 @@
+// Culls, projects and shades kLanes splats at a time.
+#pragma once
+
+#include "common/project.h"
+#include "common/shade.h"
+#include "cpu/records.h"
+#include "cpu/rows.h"
+
+namespace {
+
+SPLAT_FN Shade<Floats> shade_rows(const SplatSource& source, u32 first_row,
+                                  const Vec3<Floats>& position, const InstanceParams& instance) {
+  Floats row[kMaxColorColumns];
+  load_columns(source.color_type, source.color, source.rows, source.color_columns, first_row,
+               quantization_from(source.quantization, source.color_columns, kGeometryColumns), row);
+  switch (source.sh_degree) {
+    case 0:
+      return shade<0>(row, position, instance);
+    case 1:
+      return shade<1>(row, position, instance);
+    case 2:
+      return shade<2>(row, position, instance);
+    case 3:
+      return shade<3>(row, position, instance);
+    default:
+      return shade<kPlainRgb>(row, position, instance);
+  }
+}
+
+SPLAT_FN RawInts tile_of(RawInts pixel_column, RawInts pixel_row) {
+  return pixel_column >> kTileShift | (pixel_row >> kTileShift) * 0x10000;
+}
+
+u32 preprocess(const FrameParams& frame, const InstanceParams& instance, const SplatSource& source,
+               u32 first_row, u32 end_row, Slots out) {
+  u32 count = 0;
+  for (u32 row = first_row; row < end_row; row += kLanes) {
+    Floats geometry[kGeometryColumns];
+    load_columns(source.geometry_type, source.geometry, source.rows, kGeometryColumns, row,
+                 quantization_from(source.quantization, source.color_columns, 0), geometry);
+    const Projection<Floats> splat = project(geometry, frame, instance);
+    const Box<Ints> box = pixel_box(outline_of(splat.footprint), frame.width, frame.height);
+    u32 visible = lane_bits(splat.valid && has_cells(box));
+    if (end_row - row < kLanes) visible &= (1u << (end_row - row)) - 1;
+    if (visible == 0) continue;
+
+    const Shade<Floats> shaded = shade_rows(source, row, position_of(geometry), instance);
+    visible &= lane_bits(shaded.valid);
+
+    // Every lane is written, and a hidden one is overwritten by the next: no branch to mispredict.
+    const Words depth = bits_of(splat.depth);
+    const RawInts first = tile_of(box.columns.begin.raw, box.rows.begin.raw);
+    const RawInts last = tile_of(box.columns.end.raw - 1, box.rows.end.raw - 1);
+    RecordVector(splat.footprint, shaded.color).scatter([&](int lane) -> SplatRecord& {
+      const u32 slot = count;
+      count += visible >> lane & 1;
+      out.depths[slot] = depth[lane];
+      out.boxes[slot] = {static_cast<u32>(first[lane]), static_cast<u32>(last[lane])};
+      return out.records[slot];
+    });
+  }
+  return count;
+}
+
+}  // namespace

@@ -1,0 +1,126 @@
+#include "cpu/renderer.h"
+
+#include <algorithm>
+#include <chrono>
+#include <numeric>
+#include <utility>
+
+#include "cpu/depth_sort.h"
+
+namespace {
+
+constexpr u32 kRowsPerTask = 4096;
+
+u32 divide_up(u32 value, u32 divisor) { return (value + divisor - 1) / divisor; }
+
+class Stopwatch {
+ public:
+  double lap_ms() {
+    const Clock::time_point start = std::exchange(last_, Clock::now());
+    return std::chrono::duration<double, std::milli>(last_ - start).count();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point last_ = Clock::now();
+};
+
+}  // namespace
+
+Renderer::Renderer(const SimdStages& stages, unsigned threads, u64 pair_budget)
+    : stages_(stages), pair_budget_(pair_budget), pool_(threads), threads_(pool_.size()) {}
+
+void Renderer::begin(const FrameParams& frame) {
+  frame_ = frame;
+  slot_count_ = 0;
+  runs_.clear();
+}
+
+Slots Renderer::slots_from(u32 slot) const {
+  return {records_.data() + slot, depths_.data() + slot, boxes_.data() + slot};
+}
+
+void Renderer::preprocess(const std::vector<SplatSource>& sources,
+                          const InstanceParams* instances) {
+  // Slots follow instance and row, never the threads' pace, so neither do ties in depth.
+  struct Task {
+    u32 instance, first_row, end_row;
+  };
+  std::vector<Task> tasks;
+  const size_t first_run = runs_.size();
+  const u32 slots_in_use = slot_count_;
+  for (u32 instance = 0; instance < sources.size(); ++instance) {
+    for (u32 row = 0; row < sources[instance].rows; row += kRowsPerTask) {
+      const u32 rows = std::min(sources[instance].rows - row, kRowsPerTask);
+      tasks.push_back({instance, row, row + rows});
+      runs_.push_back({slot_count_, 0});
+      slot_count_ += divide_up(rows, kMaxLanes) * kMaxLanes;
+    }
+  }
+  records_.reserve(slot_count_, slots_in_use);
+  depths_.reserve(slot_count_, slots_in_use);
+  boxes_.reserve(slot_count_, slots_in_use);
+
+  pool_.for_each(tasks.size(), [&](size_t index, unsigned) {
+    const Task& task = tasks[index];
+    SlotRun& run = runs_[first_run + index];
+    run.count = stages_.preprocess(frame_, instances[task.instance], sources[task.instance],
+                                   task.first_row, task.end_row, slots_from(run.first));
+  });
+}
+
+FrameReport Renderer::finish(u8* image) {
+  FrameReport report;
+  for (const SlotRun& run : runs_) report.visible_splats += run.count;
+
+  Stopwatch watch;
+  binning_.count(divide_up(frame_.width, kTileSize), divide_up(frame_.height, kTileSize),
+                 slots_from(0), runs_);
+  report.tile_pairs = binning_.total_pairs();
+  report.sort_ms = watch.lap_ms();
+
+  for (Band band{0, 0}; band.end_tile < binning_.tiles(); ++report.bands) {
+    band = binning_.band_from(band.end_tile, pair_budget_);
+    draw_band(band, image, report);
+  }
+  return report;
+}
+
+void Renderer::draw_band(Band band, u8* image, FrameReport& report) {
+  Stopwatch watch;
+  binning_.fill(band);
+
+  // The fullest tiles go first, so that no thread is left alone with one at the end.
+  tile_order_.resize(band.end_tile - band.first_tile);
+  std::iota(tile_order_.begin(), tile_order_.end(), band.first_tile);
+  const u64 mean_count = binning_.total_pairs() / binning_.tiles();
+  const auto rest = std::partition(tile_order_.begin(), tile_order_.end(),
+                                   [&](u32 tile) { return binning_.count_in(tile) > mean_count; });
+  std::sort(tile_order_.begin(), rest,
+            [&](u32 a, u32 b) { return binning_.count_in(a) > binning_.count_in(b); });
+  report.sort_ms += watch.lap_ms();
+
+  const u32 columns = divide_up(frame_.width, kTileSize);
+  for (ThreadState& state : threads_) state.sort_ms = state.rasterize_ms = 0;
+  pool_.for_each(tile_order_.size(), [&](size_t index, unsigned thread) {
+    ThreadState& state = threads_[thread];
+    const u32 tile = tile_order_[index], count = binning_.count_in(tile);
+    Stopwatch tile_watch;
+    state.spare_pairs.reserve(count);
+    const Pair* sorted = sort_by_depth(binning_.pairs_in(tile), state.spare_pairs.data(), count);
+    state.sort_ms += tile_watch.lap_ms();
+    stages_.rasterize(frame_, tile % columns, tile / columns, sorted, count, records_.data(),
+                      image);
+    state.rasterize_ms += tile_watch.lap_ms();
+  });
+
+  // Sorting and blending interleave, so the elapsed time is shared out as the threads spent theirs.
+  double sorting = 0, working = 0;
+  for (const ThreadState& state : threads_) {
+    sorting += state.sort_ms;
+    working += state.sort_ms + state.rasterize_ms;
+  }
+  const double elapsed = watch.lap_ms(), sort_share = working > 0 ? sorting / working : 0;
+  report.sort_ms += elapsed * sort_share;
+  report.rasterize_ms += elapsed * (1 - sort_share);
+}

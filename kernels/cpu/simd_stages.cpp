@@ -1,0 +1,14 @@
+// Built once for each instruction set, with that set's compiler flags.
+
+#include "cpu/preprocess.h"
+#include "cpu/rasterize.h"
+
+#if defined(__AVX512F__)
+const SimdStages avx512_stages{"avx512", preprocess, rasterize};
+#elif defined(__AVX2__)
+const SimdStages avx2_stages{"avx2", preprocess, rasterize};
+#elif defined(__SSE2__)
+const SimdStages baseline_stages{"sse2", preprocess, rasterize};
+#else
+const SimdStages baseline_stages{"neon", preprocess, rasterize};
+#endif

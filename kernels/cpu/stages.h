@@ -1,0 +1,56 @@
+// The data that passes between the CPU stages, and the two stages that are built once for each
+// instruction set.
+#pragma once
+
+#include "common/elements.h"
+#include "common/params.h"
+
+constexpr int kTileShift = 5;
+constexpr int kTileSize = 1 << kTileShift;  // a tile's pixels, in float, fit the L1 cache
+constexpr int kMaxLanes = 16;
+
+// A model's arrays, read where they lie.
+struct SplatSource {
+  const void* geometry;
+  const void* color;
+  const float* quantization;
+  u32 rows;
+  ElementType geometry_type, color_type;
+  int color_columns;
+  int sh_degree;  // or kPlainRgb
+};
+
+// A visible splat's footprint and colour, in half a cache line. See records.h.
+struct alignas(32) SplatRecord {
+  float words[8];
+};
+
+// The tiles under a splat's bounding box, as column | row << 16. Both corners are included.
+struct TileBox {
+  u32 first, last;
+};
+
+// Where preprocess writes: arrays over slots, each of which holds one visible splat.
+struct Slots {
+  SplatRecord* records;
+  u32* depths;  // float bits, which order as the depths do because those are positive
+  TileBox* boxes;
+};
+
+// A splat in a tile's list: depth << 32 | slot.
+using Pair = u64;
+
+struct SimdStages {
+  const char* name;
+
+  // Culls, projects and shades rows [first_row, end_row). Packs the visible ones into `out`, in
+  // order, and returns their number. `out` needs room for all rows, rounded up to kMaxLanes.
+  u32 (*preprocess)(const FrameParams& frame, const InstanceParams& instance,
+                    const SplatSource& source, u32 first_row, u32 end_row, Slots out);
+
+  // Blends depth-sorted pairs into one tile of the RGB8 image.
+  void (*rasterize)(const FrameParams& frame, u32 tile_column, u32 tile_row, const Pair* pairs,
+                    u32 count, const SplatRecord* records, u8* image);
+};
+
+extern const SimdStages baseline_stages, avx2_stages, avx512_stages;

@@ -1,0 +1,1 @@
+"""The SIMD back end, whose stages are in kernels/cpu."""
