@@ -39,7 +39,7 @@ struct SortCounters {
 struct DigitField {
   __device__ DigitField(int pass, int digit_bits, int key_bits)
       : shift(pass * digit_bits), width(min(digit_bits, key_bits - shift)) {}
-  __device__ unsigned Of(unsigned key) const { return (key >> shift) & ((1u << width) - 1); }
+  __device__ unsigned of(unsigned key) const { return (key >> shift) & ((1u << width) - 1); }
 
   int shift, width;
 };
@@ -54,24 +54,24 @@ struct ThreadKeys {
         size(size) {
 #pragma unroll
     for (int i = 0; i < kKeysPerThread; ++i) {
-      key[i] = Position(i) < size ? keys[Position(i)] : kDroppedKey;
+      key[i] = position(i) < size ? keys[position(i)] : kDroppedKey;
     }
   }
-  __device__ unsigned Position(int i) const { return first + i * kWarpSize; }
-  __device__ bool Present(int i) const {
-    return kCompact ? key[i] != kDroppedKey : Position(i) < size;
+  __device__ unsigned position(int i) const { return first + i * kWarpSize; }
+  __device__ bool present(int i) const {
+    return kCompact ? key[i] != kDroppedKey : position(i) < size;
   }
 
   unsigned first, size, key[kKeysPerThread];
 };
 
-__device__ __forceinline__ unsigned ClampedCount(const unsigned* count, unsigned capacity) {
+__device__ __forceinline__ unsigned clamped_count(const unsigned* count, unsigned capacity) {
   return count ? min(*count, capacity) : capacity;
 }
 
 // The lanes that are present and hold the same digit. A ballot per bit takes constant time, whereas
 // __match_any_sync slows with each distinct value.
-__device__ __forceinline__ unsigned MatchDigit(unsigned digit, int width, bool present) {
+__device__ __forceinline__ unsigned match_digit(unsigned digit, int width, bool present) {
   unsigned peers = __ballot_sync(kFullWarp, present);
 #pragma unroll
   for (int bit = 0; bit < kMaxDigitBits; ++bit) {
@@ -84,10 +84,10 @@ __device__ __forceinline__ unsigned MatchDigit(unsigned digit, int width, bool p
 }
 
 // How many of the warp's earlier keys have this digit. Adds the warp's 32 keys to `warp_counts`.
-__device__ __forceinline__ unsigned RankInWarp(unsigned digit, int width, bool present,
-                                               unsigned* warp_counts) {
+__device__ __forceinline__ unsigned rank_in_warp(unsigned digit, int width, bool present,
+                                                 unsigned* warp_counts) {
   const int lane = threadIdx.x % kWarpSize;
-  const unsigned peers = MatchDigit(digit, width, present);
+  const unsigned peers = match_digit(digit, width, present);
   const int leader = __ffs(peers) - 1;
   unsigned earlier = 0;
   if (lane == leader) earlier = atomicAdd(warp_counts + digit, __popc(peers));
@@ -100,7 +100,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
                     unsigned capacity, int digit_bits, int key_bits,
                     SortCounters* __restrict__ counters, unsigned* __restrict__ status) {
   __shared__ unsigned histogram[kMaxPasses][kDigits];
-  const unsigned size = ClampedCount(count, capacity);
+  const unsigned size = clamped_count(count, capacity);
   const int passes = (key_bits + digit_bits - 1) / digit_bits;
 
   for (int pass = 0; pass < passes; ++pass) histogram[pass][threadIdx.x] = 0;
@@ -113,7 +113,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
       const DigitField field(pass, digit_bits, key_bits);
 #pragma unroll
       for (int i = 0; i < kKeysPerThread; ++i) {
-        if (own.Present(i)) atomicAdd(&histogram[pass][field.Of(own.key[i])], 1u);
+        if (own.present(i)) atomicAdd(&histogram[pass][field.of(own.key[i])], 1u);
       }
     }
   }
@@ -137,7 +137,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
   __shared__ uint2 staged[kTileSize];             // The tile's pairs, sorted by digit.
   __shared__ unsigned output_from_slot[kDigits];  // Added to a slot, modulo 2^32.
 
-  const unsigned size = ClampedCount(count, capacity);
+  const unsigned size = clamped_count(count, capacity);
   // Spare blocks leave at once. The first stays, since it writes `kept`.
   if (blockIdx.x > 0 && blockIdx.x * kTileSize >= size) return;
   const DigitField field(pass, digit_bits, key_bits);
@@ -146,20 +146,20 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 
   unsigned total;
   const unsigned digit_start =
-      BlockExclusiveSum<unsigned, kThreads>(counters->histogram[pass][digit], total);
+      block_exclusive_sum<unsigned, kThreads>(counters->histogram[pass][digit], total);
   if (kCompact && blockIdx.x == 0 && threadIdx.x == 0) *kept = total;
 
   while (true) {
 #pragma unroll
     for (int w = 0; w < kWarps; ++w) warp_digits[w][digit] = 0;
-    const unsigned tile = TakeTicket(&counters->next_tile[pass]);
+    const unsigned tile = take_ticket(&counters->next_tile[pass]);
     if (tile * kTileSize >= size) return;
 
     const ThreadKeys own(keys, tile, size);
     unsigned rank[kKeysPerThread];
 #pragma unroll
     for (int i = 0; i < kKeysPerThread; ++i) {
-      rank[i] = RankInWarp(field.Of(own.key[i]), field.width, own.Present(i), warp_digits[warp]);
+      rank[i] = rank_in_warp(field.of(own.key[i]), field.width, own.present(i), warp_digits[warp]);
     }
     __syncthreads();  // Every warp has counted its digits.
 
@@ -168,17 +168,17 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     unsigned digit_count = 0;
 #pragma unroll
     for (int w = 0; w < kWarps; ++w) digit_count += warp_digits[w][digit];
-    if (digit_in_use) TileStatus<unsigned>::PublishOwn(own_status, digit_count);
+    if (digit_in_use) TileStatus<unsigned>::publish_own(own_status, digit_count);
 
     // The values are requested here so that they arrive during the scan.
     unsigned value[kKeysPerThread];
 #pragma unroll
     for (int i = 0; i < kKeysPerThread; ++i) {
-      value[i] = kCompact || !own.Present(i) ? own.Position(i) : values[own.Position(i)];
+      value[i] = kCompact || !own.present(i) ? own.position(i) : values[own.position(i)];
     }
 
     unsigned tile_count;
-    const unsigned first_slot = BlockExclusiveSum<unsigned, kThreads>(digit_count, tile_count);
+    const unsigned first_slot = block_exclusive_sum<unsigned, kThreads>(digit_count, tile_count);
     unsigned next_slot = first_slot;
 #pragma unroll
     for (int w = 0; w < kWarps; ++w) {
@@ -190,11 +190,11 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 
 #pragma unroll
     for (int i = 0; i < kKeysPerThread; ++i) {
-      if (!own.Present(i)) continue;
-      staged[warp_digits[warp][field.Of(own.key[i])] + rank[i]] = make_uint2(own.key[i], value[i]);
+      if (!own.present(i)) continue;
+      staged[warp_digits[warp][field.of(own.key[i])] + rank[i]] = make_uint2(own.key[i], value[i]);
     }
     if (digit_in_use) {
-      const unsigned before = ThreadLookBack(own_status, kStatusStride, tile, digit_count);
+      const unsigned before = thread_look_back(own_status, kStatusStride, tile, digit_count);
       output_from_slot[digit] = digit_start + before - first_slot;
     }
     __syncthreads();  // The tile is staged, and its runs are placed.
@@ -203,7 +203,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
 #pragma unroll 4
     for (unsigned slot = threadIdx.x; slot < tile_count; slot += kThreads) {
       const uint2 pair = staged[slot];
-      const unsigned position = output_from_slot[field.Of(pair.x)] + slot;
+      const unsigned position = output_from_slot[field.of(pair.x)] + slot;
       sorted_keys[position] = pair.x;
       sorted_values[position] = pair.y;
     }

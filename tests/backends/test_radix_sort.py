@@ -155,7 +155,7 @@ class TestEmulated:
             ("block_scan.cuh", "__syncthreads();  // Every warp's sum", "//"),
             ("look_back.cuh", "__syncthreads();  // The ticket is written.", ""),
             ("look_back.cuh", "if (word & Status::kInclusive) break;", "break;"),
-            ("look_back.cuh", "Status::Await(earlier)", "*earlier"),
+            ("look_back.cuh", "Status::wait_for(earlier)", "*earlier"),
         ],
     )
     def test_a_removed_barrier_or_a_broken_look_back_is_caught(self, tmp_path, source, old, new):

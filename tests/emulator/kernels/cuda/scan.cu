@@ -6,10 +6,10 @@ constexpr int kThreads = 64;
 
 extern "C" __global__ void __launch_bounds__(kThreads)
     scan(Sum* values, unsigned tiles, unsigned* next_tile, Sum* status) {
-  for (unsigned tile; (tile = TakeTicket(next_tile)) < tiles;) {
+  for (unsigned tile; (tile = take_ticket(next_tile)) < tiles;) {
     Sum& value = values[tile * kThreads + threadIdx.x];
     Sum tile_sum;
-    const Sum within_tile = BlockExclusiveSum<Sum, kThreads>(value, tile_sum);
-    value = BlockLookBack(status, tile, tile_sum) + within_tile;
+    const Sum within_tile = block_exclusive_sum<Sum, kThreads>(value, tile_sum);
+    value = block_look_back(status, tile, tile_sum) + within_tile;
   }
 }

@@ -1,0 +1,62 @@
+// The data that passes between the CUDA stages. backends/cuda/layout.py mirrors it.
+//
+// Splats are binned into tiles of 64x32 pixels, which keeps the pairs to sort few. A block blends a
+// patch of 16x16 pixels, and each pair carries a mask of the tile's patches that the splat touches.
+#pragma once
+
+#include "common/footprint.h"
+#include "common/params.h"
+
+constexpr int kTileWidth = 64, kTileHeight = 32;
+constexpr int kPatchSize = 16;
+constexpr int kPatchesAcross = kTileWidth / kPatchSize, kPatchesDown = kTileHeight / kPatchSize;
+
+// A pair's key is patch mask << kTileBits | tile, and its value is the splat's slot.
+constexpr int kTileBits = 24;
+constexpr u32 kTileMask = (1u << kTileBits) - 1;
+
+// The depth key of a slot that holds no visible splat. The sort's first pass drops it.
+constexpr u32 kHidden = 0xFFFFFFFFu;
+
+struct __align__(16) SplatRecord {
+  Footprint<float> footprint;
+  Vec3<float> color;
+  float depth;
+};
+
+// A rectangle of tiles; the right and bottom edges lie outside it.
+struct __align__(8) TileBox {
+  u16 left, top, right, bottom;
+};
+
+// Zeroed before each band.
+struct BandStatus {
+  u64 candidates;  // tiles under the splats' boxes: what the pair buffers must have room for
+  u32 pairs;       // those that the ellipses really touch
+  u32 next_splat_chunk, next_candidate_chunk;
+};
+
+// All that the host learns of a frame, besides its pixels.
+struct FrameStatus {
+  u32 splats, visible_splats;
+  BandStatus band;
+};
+
+SPLAT_FN u32 tiles_across(const FrameParams& frame) {
+  return (frame.width + kTileWidth - 1) / kTileWidth;
+}
+
+// A bit for each cell of a kColumns x kRows grid at (left, top) that the ellipse touches.
+template <int kCellSize, int kColumns, int kRows>
+SPLAT_FN u32 cell_mask(Footprint<float> splat, float left, float top) {
+  splat.x -= left;
+  splat.y -= top;
+  const Outline<float> outline = outline_of(splat);
+  u32 mask = 0;
+  SPLAT_UNROLL
+  for (int row = 0; row < kRows; ++row) {
+    const Range<int> span = cells_in_row(outline, row, kCellSize, kColumns);
+    if (span.begin < span.end) mask |= ((1u << span.end) - (1u << span.begin)) << row * kColumns;
+  }
+  return mask;
+}

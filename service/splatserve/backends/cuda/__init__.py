@@ -1,0 +1,1 @@
+"""The CUDA back end, whose stages are in kernels/cuda."""

@@ -1,0 +1,76 @@
+"""The sizes and structs of kernels/cuda, as the host sees them. A test compares the two."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from splatserve.device.interface import DeviceArray
+
+TILE_WIDTH, TILE_HEIGHT = 64, 32
+PATCH_SIZE = 16
+PREPROCESS_THREADS = 128
+BINNING_THREADS = 256
+BINNING_CHUNK = 4 * BINNING_THREADS
+RASTERIZE_THREADS = 128
+
+SPLAT_RECORD = np.dtype((np.void, 48))  # the host never looks inside
+TILE_BOX = np.dtype([(edge, np.uint16) for edge in ("left", "top", "right", "bottom")])
+TILE_RANGE = np.dtype([("begin", np.uint32), ("end", np.uint32)])
+BAND_STATUS = np.dtype(
+    [
+        ("candidates", np.uint64),
+        ("pairs", np.uint32),
+        ("next_splat_chunk", np.uint32),
+        ("next_candidate_chunk", np.uint32),
+    ],
+    align=True,
+)
+FRAME_STATUS = np.dtype(
+    [("splats", np.uint32), ("visible_splats", np.uint32), ("band", BAND_STATUS)], align=True
+)
+
+
+def member(struct: DeviceArray, name: str) -> DeviceArray:
+    """One field of a one-element struct array, sharing its memory."""
+    assert struct.dtype.fields is not None
+    dtype, offset = struct.dtype.fields[name][:2]
+    return DeviceArray(struct.pointer + offset, (1,), dtype, struct.owner)
+
+
+def divide_up(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
+@dataclass(frozen=True)
+class Band:
+    """A rectangle of tiles that is binned and blended in one go."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+    @classmethod
+    def covering(cls, width: int, height: int) -> "Band":
+        return cls(0, 0, divide_up(width, TILE_WIDTH), divide_up(height, TILE_HEIGHT))
+
+    @property
+    def tiles(self) -> int:
+        return (self.right - self.left) * (self.bottom - self.top)
+
+    @property
+    def argument(self) -> np.void:
+        return np.void((self.left, self.top, self.right, self.bottom), TILE_BOX)
+
+    def split(self, parts: int) -> list["Band"]:
+        """Up to `parts` bands of rows; or of columns, once a single row is left."""
+        if self.bottom - self.top > 1:
+            rows = _cuts(self.top, self.bottom, parts)
+            return [Band(self.left, top, self.right, bottom) for top, bottom in rows]
+        columns = _cuts(self.left, self.right, parts)
+        return [Band(left, self.top, right, self.bottom) for left, right in columns]
+
+
+def _cuts(begin: int, end: int, parts: int) -> list[tuple[int, int]]:
+    step = divide_up(end - begin, parts)
+    return [(start, min(start + step, end)) for start in range(begin, end, step)]
