@@ -37,3 +37,13 @@ def cuda_device(request):
     if request.param == "real":
         return request.getfixturevalue("gpu_device")
     return EmulatedDevice()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache_folder(tmp_path_factory):
+    """Keeps all engines and servers out of the user's cache. Parallel workers share it."""
+    scratch = tmp_path_factory.getbasetemp()
+    folder = (scratch.parent if "PYTEST_XDIST_WORKER" in os.environ else scratch) / "cache"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPLATSERVE_CACHE_DIR", str(folder))
+        yield folder

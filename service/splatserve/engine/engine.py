@@ -12,6 +12,7 @@ from splatserve.backends.choice import choose_backend
 from splatserve.backends.cpu.threads import usable_cores
 from splatserve.backends.interface import Backend
 from splatserve.engine.catalog import find_models
+from splatserve.engine.config import EngineConfig
 from splatserve.engine.model import Loader, Model
 from splatserve.engine.pipeline import Pipeline
 from splatserve.engine.store import ModelStore
@@ -42,7 +43,9 @@ class Engine:
         *,
         backend: str | Backend = "auto",
         threads: int | None = None,
+        config: EngineConfig | None = None,
     ) -> None:
+        self.config = config or EngineConfig()
         found = find_models(map(Path, paths))
         cores = usable_cores() if threads is None else whole(threads, "threads", 1)
         # This one thread makes every run and every launch, so no two frames share a buffer.

@@ -3,15 +3,17 @@
 import contextlib
 import io
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import onnxruntime
+from numpy.typing import NDArray
 
 from splatserve.device.interface import CudaDevice, Device
+from splatserve.generators.watchdog import Watchdog
 from splatserve.scene.errors import ModelError, SplatserveError, quoted
 
 CPU = "CPUExecutionProvider"
@@ -31,6 +33,8 @@ class Provider:
     threads: int
     options: Mapping[str, str] = field(default_factory=dict)
     warning: str = ""
+    watchdog: Watchdog | None = None  # without one, a run may take any time
+    on_unstoppable: Callable[[], None] | None = None
 
     @property
     def uploads(self) -> bool:
@@ -52,6 +56,18 @@ class Provider:
         if session.get_providers()[0] != self.name:
             raise ModelError(f"ONNX Runtime did not start {self.name}")
         return session
+
+    def run(self, session: onnxruntime.InferenceSession, binding: onnxruntime.IOBinding) -> None:
+        """On a GPU this only queues work: the outputs are ready for what is queued next."""
+        with runtime_errors("its run failed"):
+            session.run_with_iobinding(binding, self.run_options())
+
+    def run_unbound(
+        self, session: onnxruntime.InferenceSession, feeds: Mapping[str, NDArray[Any]]
+    ) -> list[Any]:
+        """Returns every output, on the host."""
+        with runtime_errors("its run failed"):
+            return list(session.run(None, dict(feeds)))
 
     def run_options(self) -> onnxruntime.RunOptions:
         """For bound runs."""

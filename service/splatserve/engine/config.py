@@ -1,0 +1,46 @@
+"""What an operator can tune about loading and running models."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from splatserve.scene.errors import InvalidArgumentError, quoted
+from splatserve.scene.values import whole
+
+_GIB = 1 << 30
+
+
+def default_cache_folder() -> Path:
+    if folder := os.environ.get("SPLATSERVE_CACHE_DIR"):
+        return Path(folder)
+    # Unlike Path.home(), this does not raise for a container's user who has no home.
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return Path(caches) / "splatserve"
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineConfig:
+    cache_folder: Path = field(default_factory=default_cache_folder)
+    cache_bytes: int = 10 * _GIB
+    # Of one run while serving. The memory is each model's own, on top of its weights.
+    inference_timeout_seconds: float = 30.0
+    inference_memory_bytes: int = 8 * _GIB
+    # Of the child process that prepares and tries a generator.
+    prepare_timeout_seconds: float = 300.0
+    prepare_memory_bytes: int = 16 * _GIB
+    # Keys as in a model's settings file, which they override for every model.
+    settings: Mapping[str, object] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        whole(self.cache_bytes, "cache_bytes", 0)
+        whole(self.inference_memory_bytes, "inference_memory_bytes", 1)
+        whole(self.prepare_memory_bytes, "prepare_memory_bytes", 1)
+        _check_seconds(self.inference_timeout_seconds, "inference_timeout_seconds")
+        _check_seconds(self.prepare_timeout_seconds, "prepare_timeout_seconds")
+
+
+def _check_seconds(seconds: float, name: str) -> None:
+    if not 0 < seconds < math.inf:
+        raise InvalidArgumentError(f"must be positive and finite, not {quoted(seconds)}", name)
