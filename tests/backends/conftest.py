@@ -1,0 +1,1 @@
+from tests.support.backends import backend, make_backend  # noqa: F401

@@ -1,0 +1,88 @@
+"""What the CUDA back end asks of its device, and proof that the emulator would see faults."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from splatserve.backends.cuda import layout
+from splatserve.backends.cuda.backend import CudaBackend
+from splatserve.backends.self_check import self_check
+from splatserve.scene.errors import UnavailableError
+from splatserve.scene.request import RenderOptions
+from tests.emulator import EmulatedDevice, assert_caught, assert_clean, mutated_kernels
+from tests.support.backends import assert_like_reference, draw, draws_of
+from tests.support.scenes import front_view, random_splats
+
+pytestmark = pytest.mark.cuda_emulated
+
+VIEW = front_view(130, 50)
+
+
+def dense_frame(device):
+    """Several chunks for each scan, and several batches for each patch."""
+    splats = random_splats(
+        4_500, seed=0, sh_degree=2, color_dtype=np.float16, opacity_range=(0.01, 0.06)
+    )
+    assert_like_reference(CudaBackend(device), splats, VIEW)
+
+
+def banded_frame(device):
+    splats = random_splats(101, seed=1, sh_degree=2, color_dtype=np.float16, sigma_range=(0.1, 1))
+    assert_like_reference(CudaBackend(device, pair_budget=1), splats, VIEW)
+
+
+def test_a_steady_frame_allocates_nothing_waits_once_and_downloads_pixels_and_status():
+    device = EmulatedDevice()
+    backend = CudaBackend(device)
+    batches = [draws_of(backend, random_splats(500, seed=0))]
+    backend.render(VIEW, RenderOptions(), batches)
+    device.log.clear()
+    backend.render(VIEW, RenderOptions(), batches)
+    kinds = Counter(operation.kind for operation in device.log)
+    assert (kinds["allocate"], kinds["synchronize"]) == (0, 1)
+    downloads = [each.arguments[0].nbytes for each in device.log if each.kind == "download"]
+    assert downloads == [130 * 50 * 3, layout.FRAME_STATUS.itemsize]
+
+
+def test_pair_buffers_that_cannot_grow_give_bands_and_the_same_picture():
+    splats = random_splats(400, seed=2, sigma_range=(0.5, 2), opacity_range=(0.01, 0.03))
+    view, device = front_view(256, 128), EmulatedDevice()
+    backend = CudaBackend(device)
+    draw(backend, random_splats(400, seed=2, sigma_range=(1e-3, 2e-3)), view)
+    device.max_allocation_bytes = 400 * 10 * 4  # the geometry, but not 16 pairs for each splat
+    picture = draw(backend, splats, view).color
+    assert backend.bands > 1
+    assert np.array_equal(picture, draw(CudaBackend(EmulatedDevice()), splats, view).color)
+
+
+@pytest.mark.parametrize("body", [dense_frame, banded_frame])
+def test_the_sanitizers_find_nothing(body):
+    assert_clean(body)
+
+
+@pytest.mark.parametrize(
+    ("source", "old", "new"),
+    [
+        ("cuda/rasterize.cu", "__syncthreads();  // The batch is written.", ""),
+        ("cuda/rasterize.cu", "__syncthreads();  // The selection is written.", ""),
+        ("cuda/rasterize.cu", "open = __syncthreads_or(", "open = true || ("),
+        ("cuda/look_back.cuh", "if (!already_counted) before +=", "before +="),
+    ],
+)
+def test_a_removed_barrier_or_a_broken_look_back_is_caught(tmp_path, source, old, new):
+    assert_caught(dense_frame, kernels=mutated_kernels(tmp_path, source, old, new))
+
+
+def test_a_wrong_launch_argument_is_caught(monkeypatch):
+    monkeypatch.setattr(layout.Band, "argument", np.uint32(0))
+    with pytest.raises(TypeError, match="argument 2 of count_candidates"):
+        dense_frame(EmulatedDevice())
+
+
+def test_the_start_up_check_refuses_a_device_that_draws_wrong(tmp_path):
+    self_check(CudaBackend(EmulatedDevice()))
+    old, new = "__float_as_uint(splat.depth)", "__float_as_uint(1 / splat.depth)"
+    device = EmulatedDevice(kernels=mutated_kernels(tmp_path, "cuda/preprocess.cu", old, new))
+    with pytest.raises(UnavailableError, match="drew the start-up check wrong"):
+        self_check(CudaBackend(device))

@@ -1,0 +1,88 @@
+"""The kernels compile for real GPUs, and the host's view of them is right."""
+
+import itertools
+import os
+
+import numpy as np
+import pytest
+
+from splatserve.backends import params
+from splatserve.backends.cuda import layout
+from splatserve.backends.cuda.backend import CudaBackend
+from splatserve.backends.self_check import self_check
+from tests.emulator import EmulatedDevice
+from tests.support.nvrtc import ARCHITECTURES, check_launch, check_struct, compile_kernels
+
+PREPROCESS_CHOICES = [
+    [{"GEOMETRY_TYPE": code} for code in params.ELEMENT_TYPES.values()],
+    [{"COLOR_TYPE": code} for code in params.ELEMENT_TYPES.values()],
+    [
+        {"COLOR_COLUMNS": columns, "SH_DEGREE": degree}
+        for columns, degree in ((3, -1), (4, -1), (3, 0), (12, 1), (27, 2), (48, 3))
+    ],
+    [{"WIDE_COUNT": wide} for wide in (0, 1)],
+]
+
+
+def covering(choices):
+    """Defines in which every two choices meet at least once; or all, for `make check-kernels`."""
+    rows = list(itertools.product(*(range(len(choice)) for choice in choices)))
+    if not os.environ.get("SPLATSERVE_ALL_KERNELS"):
+        pairs = {row: set(itertools.combinations(enumerate(row), 2)) for row in rows}
+        unmet, rows = set().union(*pairs.values()), []
+        while unmet:
+            rows.append(max(pairs, key=lambda row: len(pairs[row] & unmet)))
+            unmet -= pairs[rows[-1]]
+    return [
+        {
+            name: value
+            for choice, i in zip(choices, row, strict=True)
+            for name, value in choice[i].items()
+        }
+        for row in rows
+    ]
+
+
+SPECIALISATIONS = [
+    *(("preprocess.cu", defines) for defines in covering(PREPROCESS_CHOICES)),
+    ("binning.cu", {}),
+    ("rasterize.cu", {}),
+]
+
+
+@pytest.mark.parametrize(("source", "defines"), SPECIALISATIONS, ids=str)
+def test_kernels_compile_for_every_architecture_and_stay_in_registers(source, defines):
+    for architecture in ARCHITECTURES:
+        kernels = compile_kernels(source, defines, architecture)
+        assert kernels
+        for name, kernel in kernels.items():
+            assert (kernel.spill_bytes, kernel.stack_bytes) == (0, 0), (name, architecture)
+
+
+@pytest.mark.cuda_emulated
+def test_every_launch_of_a_frame_fits_its_compiled_signature():
+    device = EmulatedDevice()
+    self_check(CudaBackend(device))
+    launches = [operation for operation in device.log if operation.kind == "launch"]
+    assert {"preprocess", "emit_pairs", "rasterize"} < {each.kernel.name for each in launches}
+    for launch in launches:
+        check_launch(launch)
+
+
+@pytest.mark.parametrize(
+    ("struct", "dtype"),
+    [
+        ("FrameParams", params.FRAME_PARAMS),
+        ("InstanceParams", params.INSTANCE_PARAMS),
+        ("FrameStatus", layout.FRAME_STATUS),
+        ("TileBox", layout.TILE_BOX),
+        ("Range<u32>", layout.TILE_RANGE),
+        (
+            "SplatRecord",
+            np.dtype({"names": [], "formats": [], "itemsize": layout.SPLAT_RECORD.itemsize}),
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_struct_layouts_agree(struct, dtype):
+    check_struct("cuda/frame.cuh", struct, dtype)
