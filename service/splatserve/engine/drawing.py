@@ -23,15 +23,18 @@ def model_field(index: int) -> str:
 
 
 def draw(backend: Backend, request: FrameRequest, models: Models) -> tuple[View, Rendering]:
-    _check_splat_limit(request.scene, models)
+    _check_splat_limit(sum(_known_rows(models[each.model]) for each in request.scene.instances))
     with within("camera"):
         view = framing.resolve_view(request.shot.camera, lambda: _subject(request.scene, models))
     return view, backend.render(view, request.options, _batches(request, models, view))
 
 
-def _check_splat_limit(scene: Scene, models: Models) -> None:
+def _known_rows(model: Model) -> int:
     # A generator's count is known only to the device, so all its rows are reckoned with.
-    total = sum(models[instance.model].splats.capacity for instance in scene.instances)
+    return 0 if model.generator is not None and model.generator.rows_vary else model.splats.capacity
+
+
+def _check_splat_limit(total: int) -> None:
     if total > limits.MAX_SPLATS:
         raise LimitExceededError(
             f"hold {total:,} splats, over the limit of {limits.MAX_SPLATS:,} in one frame",
@@ -56,15 +59,14 @@ def _batches(request: FrameRequest, models: Models, view: View) -> Iterator[list
     options, time_seconds = request.options, request.shot.time_seconds
     batch: list[Draw] = []
     in_batch: set[Generator] = set()
-    last_fed: dict[Generator, list[bytes]] = {}
+    rows = 0
     for index, instance in enumerate(request.scene.instances):
         model = models[instance.model]
         if (generator := model.generator) is not None:
             feeds = generator.feeds(
                 Situation(view, instance.model_to_world, options.near, options.far, time_seconds)
             )
-            fed = [values.tobytes() for values in feeds]
-            if last_fed.get(generator) != fed:
+            if not generator.is_current(feeds):
                 if generator in in_batch:
                     yield batch
                     batch, in_batch = [], set()
@@ -73,7 +75,8 @@ def _batches(request: FrameRequest, models: Models, view: View) -> Iterator[list
                 except ModelError as error:
                     message = f"cannot draw {quoted(instance.model)}: {error}"
                     raise ModelError(message, model_field(index)) from error
-                last_fed[generator] = fed
             in_batch.add(generator)
+        rows += model.splats.capacity
+        _check_splat_limit(rows)  # again, now that rows whose number varies are known
         batch.append(Draw(model.splats, instance))
     yield batch

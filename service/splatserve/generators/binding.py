@@ -1,6 +1,7 @@
-"""A session whose inputs and outputs are bound to arrays that are allocated once."""
+"""A session whose inputs and outputs are bound to arrays that kernels can read in place."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import onnxruntime
@@ -9,64 +10,109 @@ from numpy.typing import NDArray
 from splatserve.device.host import HostDevice
 from splatserve.device.interface import Device, DeviceArray
 from splatserve.device.splats import DeviceSplats
+from splatserve.generators.contract import Contract
 from splatserve.generators.provider import Provider, runtime_errors
-from splatserve.generators.signature import Input, Outputs, Tensor
+from splatserve.generators.signature import Tensor
+from splatserve.scene.errors import ModelError, quoted
 
 _NVIDIA_PCI_ID = 0x10DE
 
 
 class BoundSession:
-    """Each run overwrites `splats`, which lie in the memory that the provider computes in."""
+    """`splats` lie in the memory that the provider computes in.
+
+    They are allocated once, and each run overwrites them. Only if the number of rows varies does
+    ONNX Runtime allocate them, from its arena, and then each run replaces them.
+    """
 
     def __init__(
-        self,
-        session: onnxruntime.InferenceSession,
-        provider: Provider,
-        inputs: Sequence[Input],
-        outputs: Outputs,
+        self, session: onnxruntime.InferenceSession, provider: Provider, contract: Contract
     ) -> None:
         host = HostDevice()
-        device = host if provider.uploads else provider.device
-        ordinal = int(provider.options.get("device_id", 0))
-        self._session = session
-        self._run_options = provider.run_options()
+        self._device = host if provider.uploads else provider.device
+        self._ordinal = int(provider.options.get("device_id", 0))
+        self._session, self._provider, self._contract = session, provider, contract
         self._binding = session.io_binding()
 
         # An input that is bound away from the node that reads it is copied once, at binding, and
         # would never change again. The CUDA provider leaves some nodes on the CPU.
         self._inputs: list[tuple[Device, DeviceArray]] = []
-        for target, place in zip(inputs, session.get_input_memory_infos(), strict=True):
+        for target, place in zip(contract.inputs, session.get_input_memory_infos(), strict=True):
             tensor = target.tensor
-            holder = device if _is_gpu(place) else host
+            holder = self._device if _is_gpu(place) else host
             array = holder.empty(tensor.shape or (1,), tensor.dtype)
             self._inputs.append((holder, array))
-            self._binding.bind_input(*_description(tensor, holder, ordinal), array.pointer)
+            self._binding.bind_input(*self._description(tensor, holder), array.pointer)
 
-        self.splats = allocate_splats(device, outputs)
-        for output, bound in (
-            (outputs.geometry, self.splats.geometry),
-            (outputs.color, self.splats.color),
-            (outputs.count, self.splats.count),
-        ):
-            if output is not None and bound is not None:
-                self._binding.bind_output(*_description(output, device, ordinal), bound.pointer)
+        self.splats = allocate_splats(self._device, contract)
+        self._bind_outputs()
 
     def run(self, feeds: Sequence[NDArray[Any]]) -> None:
         """On a GPU this only queues work: `splats` are ready for what is queued next."""
         for (holder, array), values in zip(self._inputs, feeds, strict=True):
             holder.upload(array, values.reshape(array.shape))
         with runtime_errors("its run failed"):
-            self._session.run_with_iobinding(self._binding, self._run_options)
+            if self._contract.rows_vary:
+                self._bind_outputs()  # or the last run's shapes would be enforced
+            self._provider.run(self._session, self._binding)
+            if self._contract.rows_vary:
+                self._take_outputs()
+
+    def _bind_outputs(self) -> None:
+        outputs, splats = self._contract.outputs, self.splats
+        for tensor, array in ((outputs.geometry, splats.geometry), (outputs.color, splats.color)):
+            description = self._description(tensor, self._device)
+            if self._contract.rows_vary:
+                self._binding.bind_output(*description[:3])
+            else:
+                self._binding.bind_output(*description, array.pointer)
+        if outputs.count is not None and splats.count is not None:
+            description = self._description(outputs.count, self._device)
+            self._binding.bind_output(*description, splats.count.pointer)
+
+    def _take_outputs(self) -> None:
+        outputs, splats = self._contract.outputs, self.splats
+        first, second, *_ = self._binding.get_outputs()  # in the order of binding
+        geometry = _borrow(first, outputs.geometry, splats.geometry)
+        color = _borrow(second, outputs.color, splats.color)
+        if geometry.shape[0] != color.shape[0]:
+            raise ModelError(
+                f"its run gave {geometry.shape[0]:,} rows of geometry "
+                f"but {color.shape[0]:,} of colour"
+            )
+        self.splats = replace(splats, geometry=geometry, color=color)
+
+    def _description(self, tensor: Tensor, device: Device) -> tuple[object, ...]:
+        device_id = self._ordinal if device.memory == "cuda" else 0
+        return tensor.name, device.memory, device_id, tensor.dtype, tensor.shape
 
 
-def allocate_splats(device: Device, outputs: Outputs) -> DeviceSplats:
-    geometry, color, count = outputs.geometry, outputs.color, outputs.count
+def allocate_splats(device: Device, contract: Contract) -> DeviceSplats:
+    """If the number of rows varies, there are none yet."""
+    outputs, codings = contract.outputs, contract.codings
+    rows = 0 if contract.rows_vary else outputs.geometry.rows
+    quantization = codings.table()
     return DeviceSplats(
-        geometry=device.empty((geometry.rows, geometry.columns), geometry.dtype),
-        color=device.empty((color.rows, color.columns), color.dtype),
+        geometry=device.empty((rows, codings.geometry.columns), codings.geometry.dtype),
+        color=device.empty((rows, codings.color.columns), codings.color.dtype),
         color_mode=outputs.color_mode,
-        count=None if count is None else device.empty((1,), count.dtype),
+        antialiased=bool(contract.settings.antialiased),
+        count=None if outputs.count is None else device.empty((1,), outputs.count.dtype),
+        quantization=None if quantization is None else device.adopt(quantization),
     )
+
+
+def _borrow(value: onnxruntime.OrtValue, expected: Tensor, like: DeviceArray) -> DeviceArray:
+    found = replace(expected, shape=tuple(value.shape()))
+    if found.columns != expected.columns:
+        raise ModelError(
+            f"its run gave output {quoted(found.name)} the shape {list(found.shape)}, "
+            f"not [N, {expected.columns}]"
+        )
+    # `value` only refers to a slot of the binding, which the next binding overwrites. A capsule
+    # shares the ownership of the tensor itself.
+    owner = value.__dlpack__() if found.rows else None
+    return DeviceArray(value.data_ptr(), (found.rows, found.columns), like.dtype, owner)
 
 
 def _is_gpu(place: onnxruntime.OrtMemoryInfo | None) -> bool:
@@ -75,8 +121,3 @@ def _is_gpu(place: onnxruntime.OrtMemoryInfo | None) -> bool:
         and place.device_vendor_id == _NVIDIA_PCI_ID
         and place.device_mem_type == onnxruntime.OrtDeviceMemoryType.DEFAULT  # not pinned
     )
-
-
-def _description(tensor: Tensor, device: Device, ordinal: int) -> tuple[object, ...]:
-    device_id = ordinal if device.memory == "cuda" else 0
-    return tensor.name, device.memory, device_id, tensor.dtype, tensor.shape

@@ -1,82 +1,114 @@
 """A generator that is ready to run: a situation goes in, splats appear on the device."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import onnxruntime
 from numpy.typing import NDArray
 
-from splatserve.device.host import as_numpy
+from splatserve.device.interface import DeviceArray
+from splatserve.device.splats import DeviceSplats
+from splatserve.generators import description
 from splatserve.generators.binding import BoundSession, allocate_splats
-from splatserve.generators.feeds import TRIAL, Situation, Timeline, feed
+from splatserve.generators.contract import detect_contract
+from splatserve.generators.facts import GraphFacts
+from splatserve.generators.feeds import Situation, feed
 from splatserve.generators.provider import Provider, runtime_errors
-from splatserve.generators.signature import Role, Tensor, detect_inputs, detect_outputs
+from splatserve.generators.signature import Role
+from splatserve.generators.upload import Uploader
+from splatserve.scene.info import GeneratorInfo
+from splatserve.scene.settings import Mode, ModelSettings
+from splatserve.scene.splats import DEFAULT_UP, Splats
 
 Feeds = tuple[NDArray[Any], ...]
 
-_NUMPY_NAMES = {"float": "float32", "double": "float64"}
-
 
 class Generator:
-    """Each run overwrites `splats`. Create and run it on the thread that launches the kernels."""
+    """Create and run it on the thread that launches the kernels.
 
-    def __init__(self, session: onnxruntime.InferenceSession, provider: Provider) -> None:
+    If `settings` ask for the SH repair, `session` must be of a model that has had it.
+    """
+
+    def __init__(
+        self,
+        session: onnxruntime.InferenceSession,
+        provider: Provider,
+        facts: GraphFacts,
+        settings: ModelSettings,
+    ) -> None:
+        contract = self._contract = detect_contract(session, provider, facts, settings)
         self.device = provider.device
-        self.timeline = Timeline.from_metadata(session.get_modelmeta().custom_metadata_map)
-        self._inputs = detect_inputs(_tensors(session.get_inputs()))
-        outputs = detect_outputs(self._output_tensors(session))
+        self.timeline = contract.timeline
+        self.dynamic = contract.mode is Mode.DYNAMIC
+        # What the splats change with.
+        self.roles: frozenset[Role] = contract.used_roles if self.dynamic else frozenset()
+        self.rows_vary = contract.rows_vary
+        self.up = settings.up or DEFAULT_UP
+        self.warnings = tuple(description.warnings(contract))
+        self.runs = 0  # that succeeded, without the skipped ones
+
         with runtime_errors("ONNX Runtime cannot bind its inputs and outputs"):
-            self._bound = BoundSession(session, provider, self._inputs, outputs)
-        self._uploads = provider.uploads
-        self.splats = allocate_splats(self.device, outputs) if self._uploads else self._bound.splats
+            self._bound = BoundSession(session, provider, contract)
+        self._uploader = None
+        if provider.uploads:
+            self._uploader = Uploader(self.device, allocate_splats(self.device, contract))
+        self._resting = tuple(feed(x, contract.resting, self.timeline) for x in contract.inputs)
+        self._follows = [self.dynamic and contract.uses(each) for each in contract.inputs]
+        self._fed: list[bytes] | None = None  # what `splats` were made from
+        self._most_rows = self.splats.capacity
 
     @property
-    def roles(self) -> frozenset[Role]:
-        """What the model takes as input."""
-        return frozenset(target.role for target in self._inputs)
+    def splats(self) -> DeviceSplats:
+        """The result of the last run. The next one overwrites or replaces it."""
+        return (self._uploader or self._bound).splats
 
     def feeds(self, situation: Situation) -> Feeds:
-        """The model's inputs. Situations with equal feeds can share a run."""
-        return tuple(feed(target, situation, self.timeline) for target in self._inputs)
+        """The model's inputs. Those that make no difference always get the same values."""
+        inputs = zip(self._contract.inputs, self._follows, self._resting, strict=True)
+        return tuple(
+            feed(target, situation, self.timeline) if follows else resting
+            for target, follows, resting in inputs
+        )
 
-    def run(self, feeds: Feeds) -> None:
+    def is_current(self, feeds: Feeds) -> bool:
+        """Whether `splats` already are the result for `feeds`."""
+        return not self._contract.always_runs and self._fed == _as_bytes(feeds)
+
+    def run(self, feeds: Feeds, *, force: bool = False) -> None:
+        """Does nothing if the result is current, unless `force` is set, as it is for timing."""
+        if not force and self.is_current(feeds):
+            return
+        self._fed = None  # a run that fails may have written part of the outputs
         self._bound.run(feeds)
-        if self._uploads:
-            self._upload()
+        if self._uploader is not None:
+            self._uploader.upload(self._bound.splats)
+        self._fed = _as_bytes(feeds)
+        self._most_rows = max(self._most_rows, self.splats.capacity)
+        self.runs += 1
 
-    def _upload(self) -> None:
-        source, target = self._bound.splats, self.splats
-        live = source.capacity
-        if source.count is not None and target.count is not None:
-            count = as_numpy(source.count)
-            self.device.upload(target.count, count)
-            live = min(int(count[0]), live)
-        if live > 0:
-            self.device.upload(target.geometry.rows(0, live), as_numpy(source.geometry)[:live])
-            self.device.upload(target.color.rows(0, live), as_numpy(source.color)[:live])
+    def describe(self) -> GeneratorInfo:
+        return description.describe(self._contract, self._most_rows)
 
-    def _output_tensors(self, session: onnxruntime.InferenceSession) -> list[Tensor]:
-        """The outputs, with the shapes of a trial run if the session leaves any open."""
-        tensors = _tensors(session.get_outputs())
-        # An unknown rank is reported as a scalar.
-        if all(tensor.shape and min(tensor.shape) >= 0 for tensor in tensors):
-            return tensors
-        names = [target.tensor.name for target in self._inputs]
-        with runtime_errors("its trial run failed"):
-            results = session.run(None, dict(zip(names, self.feeds(TRIAL), strict=True)))
-        return [
-            replace(tensor, shape=getattr(result, "shape", ()))  # sequences and maps have none
-            for tensor, result in zip(tensors, results, strict=True)
-        ]
+    def read_back(self) -> Splats:
+        """A copy of the last run's counted rows. 8-bit values become float32."""
+        splats = self.splats
+        color = self._contract.codings.color.decode(self._counted(splats.color))
+        return Splats(self.read_geometry(), color, splats.color_mode, splats.antialiased, self.up)
+
+    def read_geometry(self) -> NDArray[Any]:
+        """The geometry of `read_back` alone."""
+        return self._contract.codings.geometry.decode(self._counted(self.splats.geometry))
+
+    def _counted(self, array: DeviceArray) -> NDArray[Any]:
+        live = array.shape[0]
+        if (count := self.splats.count) is not None:
+            live = max(0, min(int(self._download(count)[0]), live))
+        return self._download(array.rows(0, live))
+
+    def _download(self, array: DeviceArray) -> NDArray[Any]:
+        staged = self.device.download(array)
+        self.device.synchronize()
+        return staged
 
 
-def _tensors(arguments: Sequence[onnxruntime.NodeArg]) -> list[Tensor]:
-    tensors = []
-    for argument in arguments:
-        element_type = argument.type
-        if element_type.startswith("tensor("):
-            element_type = element_type.removeprefix("tensor(").removesuffix(")")
-        shape = tuple(side if isinstance(side, int) else -1 for side in argument.shape)
-        tensors.append(Tensor(argument.name, _NUMPY_NAMES.get(element_type, element_type), shape))
-    return tensors
+def _as_bytes(feeds: Feeds) -> list[bytes]:
+    return [values.tobytes() for values in feeds]

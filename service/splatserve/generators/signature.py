@@ -9,11 +9,16 @@ from typing import Any
 import numpy as np
 
 from splatserve.scene.errors import ModelError, quoted
+from splatserve.scene.settings import Precision
 from splatserve.scene.splats import GEOMETRY_COLUMNS, RGB_COLUMNS, SH_DEGREE_BY_COLUMNS, ColorMode
+
+GEOMETRY_WORDS = ("gauss",)
+COLOR_WORDS = ("color", "sh", "rgb")
+COUNT_NAME = "num_points"
 
 _COLOR_COLUMNS = sorted({*RGB_COLUMNS, *SH_DEGREE_BY_COLUMNS})
 _INPUT_TYPES = ("float32", "float16", "float64")
-_SPLAT_TYPES = ("float32", "float16")
+_SPLAT_TYPES = tuple(Precision)
 _COUNT_TYPES = ("int32", "int64")
 _MOST_LISTED = 12
 
@@ -71,14 +76,12 @@ def detect_inputs(tensors: Sequence[Tensor]) -> tuple[Input, ...]:
     return tuple(inputs)
 
 
-def detect_outputs(tensors: Sequence[Tensor]) -> Outputs:
-    """`tensors` have no open dimension."""
+def detect_outputs(tensors: Sequence[Tensor], color_mode: ColorMode | None = None) -> Outputs:
+    """`tensors` have no open dimension. A `color_mode` overrides what the name suggests."""
     geometry = _pick(
-        [tensor for tensor in tensors if tensor.columns == GEOMETRY_COLUMNS], ("gauss",)
+        [tensor for tensor in tensors if tensor.columns == GEOMETRY_COLUMNS], GEOMETRY_WORDS
     )
-    color = _pick(
-        [tensor for tensor in tensors if tensor.columns in _COLOR_COLUMNS], ("color", "sh", "rgb")
-    )
+    color = _pick([tensor for tensor in tensors if tensor.columns in _COLOR_COLUMNS], COLOR_WORDS)
     if geometry is None or color is None:
         found = ", ".join(map(str, tensors[:_MOST_LISTED]))
         raise ModelError(
@@ -90,7 +93,11 @@ def detect_outputs(tensors: Sequence[Tensor]) -> Outputs:
     _require_type(color, "colour output", _SPLAT_TYPES)
     if geometry.rows != color.rows:
         raise ModelError(f"outputs {geometry} and {color} must have the same number of rows")
-    return Outputs(geometry, color, _color_mode(color), _count(tensors))
+    return Outputs(geometry, color, _color_mode(color, color_mode), _count(tensors))
+
+
+def is_named(name: str, words: Sequence[str]) -> bool:
+    return any(word in name.lower() for word in words)
 
 
 def _role(tensor: Tensor) -> Role:
@@ -123,12 +130,20 @@ def _fed_shape(tensor: Tensor, role: Role) -> tuple[int, ...]:
 def _pick(candidates: Sequence[Tensor], words: Sequence[str]) -> Tensor | None:
     """The first with one of `words` in its name; failing that, the only one."""
     for tensor in candidates:
-        if any(word in tensor.name.lower() for word in words):
+        if is_named(tensor.name, words):
             return tensor
     return candidates[0] if len(candidates) == 1 else None
 
 
-def _color_mode(color: Tensor) -> ColorMode:
+def _color_mode(color: Tensor, stated: ColorMode | None) -> ColorMode:
+    if stated is not None:
+        widths = list(RGB_COLUMNS if stated is ColorMode.RGB else SH_DEGREE_BY_COLUMNS)
+        if color.columns not in widths:
+            raise ModelError(
+                f"the setting color_mode = {stated} needs a colour output whose width is in "
+                f"{widths}, not {color}"
+            )
+        return stated
     if color.columns not in RGB_COLUMNS:
         return ColorMode.SH
     is_degree_0 = color.columns in SH_DEGREE_BY_COLUMNS and "sh" in color.name.lower()
@@ -137,7 +152,7 @@ def _color_mode(color: Tensor) -> ColorMode:
 
 def _count(tensors: Sequence[Tensor]) -> Tensor | None:
     for tensor in tensors:
-        if tensor.name.lower() == "num_points":
+        if tensor.name.lower() == COUNT_NAME:
             _require_type(tensor, "count output", _COUNT_TYPES)
             if math.prod(tensor.shape) != 1:
                 raise ModelError(f"the count output {tensor} must hold one number")

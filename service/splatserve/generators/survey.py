@@ -1,9 +1,6 @@
 """Trial runs that tell how many splats a generator makes, and where."""
 
 from dataclasses import dataclass, replace
-from typing import Any
-
-from numpy.typing import NDArray
 
 from splatserve.generators.feeds import TRIAL
 from splatserve.generators.generator import Generator
@@ -27,23 +24,11 @@ def survey(generator: Generator) -> Survey:
     for phase in _PHASES if Role.TIME in generator.roles else _PHASES[:1]:
         time_seconds = phase * generator.timeline.duration_seconds
         generator.run(generator.feeds(replace(TRIAL, time_seconds=time_seconds)))
-        geometry = _counted_geometry(generator)
-        if Role.CAMERA in generator.roles:
+        geometry = generator.read_geometry()
+        if generator.roles - {Role.TIME}:
             # Such models make splats outside the view transparent, but leave them in place.
             geometry[:, _OPACITY_COLUMN] = 1
         counts.append(len(geometry))
         if (geometry[:, _OPACITY_COLUMN] > 0).any():
             boxes.append(measure_bounds(geometry))
     return Survey(max(counts), union(*boxes) if boxes else measure_bounds(geometry))
-
-
-def _counted_geometry(generator: Generator) -> NDArray[Any]:
-    device, splats = generator.device, generator.splats
-    live = splats.capacity
-    if splats.count is not None:
-        count = device.download(splats.count)
-        device.synchronize()
-        live = max(0, min(int(count[0]), live))
-    geometry = device.download(splats.geometry.rows(0, live))
-    device.synchronize()
-    return geometry

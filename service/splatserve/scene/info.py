@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from splatserve.scene.settings import Mode, TimeMode
 from splatserve.scene.splats import ColorMode
 from splatserve.scene.values import Vector3
 
@@ -12,6 +13,48 @@ class Bounds:
 
     lower: Vector3
     upper: Vector3
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputInfo:
+    name: str
+    role: str  # "camera", "projection" or "time"
+    element_type: str  # a NumPy type name
+    shape: tuple[int, ...]
+    used: bool  # whether any output depends on it
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputInfo:
+    name: str
+    role: str  # "geometry", "color" or "count"
+    element_type: str
+    shape: tuple[int, ...]  # -1 for rows whose number varies
+    # For 8-bit values: one number, or one for each column.
+    scale: tuple[float, ...] = ()
+    zero_point: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Detection:
+    """Something that was concluded about a generator, and on what evidence. For people to read."""
+
+    fact: str
+    value: str
+    source: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class GeneratorInfo:
+    """A generator's signature, and how it is run."""
+
+    inputs: tuple[InputInfo, ...]
+    outputs: tuple[OutputInfo, ...]
+    capacity: int  # rows; if their number varies, the most in any run so far
+    mode: Mode  # never AUTO
+    duration_seconds: float
+    time_mode: TimeMode
+    detections: tuple[Detection, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +73,8 @@ class ModelInfo:
     bounds: Bounds  # of the bulk of the splats, without strays
     up: Vector3
     memory_bytes: int
+    generator: GeneratorInfo | None = None
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

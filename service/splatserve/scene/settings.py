@@ -1,0 +1,126 @@
+"""What a model's file does not say about itself, or says wrongly."""
+
+import enum
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from splatserve.scene.camera import Camera
+from splatserve.scene.errors import InvalidArgumentError, quoted
+from splatserve.scene.splats import ColorMode
+from splatserve.scene.values import Vector3, number, positive, settle, vector3
+
+_Choice = TypeVar("_Choice", bound=enum.StrEnum)
+
+
+class Mode(enum.StrEnum):
+    AUTO = "auto"  # static if the splats depend on no input
+    STATIC = "static"  # one run, at the static time and camera
+    DYNAMIC = "dynamic"  # a run whenever the result could differ, even by chance
+
+
+class TimeMode(enum.StrEnum):
+    LOOP = "loop"  # a phase in [0, 1) that starts again after the duration
+    CLAMP = "clamp"  # a phase in [0, 1) that stops at both ends
+    RAW = "raw"  # seconds
+
+
+class Precision(enum.StrEnum):
+    FLOAT32 = "float32"
+    FLOAT16 = "float16"
+    INT8 = "int8"
+    UINT8 = "uint8"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    """One model's settings. None leaves the matter to the model.
+
+    The field names are the keys of settings files, so they must never change.
+    """
+
+    # For any model.
+    antialiased: bool | None = None
+    up: Vector3 | None = None
+
+    # For generators.
+    mode: Mode = Mode.AUTO
+    static_time_seconds: float = 0.0
+    static_camera: Camera | None = None  # in the model's own frame
+    duration_seconds: float | None = None
+    time_mode: TimeMode = TimeMode.LOOP
+    color_mode: ColorMode | None = None
+    repair_4dgs_sh: bool = False
+    geometry_precision: Precision | None = None
+    color_precision: Precision | None = None
+    # An 8-bit value q means (q - zero_point) * scale. Each holds one number, or one for each
+    # column in the order that the model's file produces them.
+    geometry_scale: tuple[float, ...] | None = None
+    geometry_zero_point: tuple[float, ...] | None = None
+    color_scale: tuple[float, ...] | None = None
+    color_zero_point: tuple[float, ...] | None = None
+
+    def __post_init__(self) -> None:
+        settle(self, "mode", _choice(self.mode, "mode", Mode))
+        settle(self, "time_mode", _choice(self.time_mode, "time_mode", TimeMode))
+        settle(self, "static_time_seconds", number(self.static_time_seconds, "static_time_seconds"))
+        _flag(self.repair_4dgs_sh, "repair_4dgs_sh")
+        for field, check in _OPTIONAL_CHECKS.items():
+            if (value := getattr(self, field)) is not None:
+                settle(self, field, check(value, field))
+
+
+def _choice(value: object, field: str, choices: type[_Choice]) -> _Choice:
+    for choice in choices:
+        if isinstance(value, str) and value == choice:
+            return choice
+    raise InvalidArgumentError(f"must be one of {', '.join(choices)}, not {quoted(value)}", field)
+
+
+def _flag(value: object, field: str) -> bool:
+    if not isinstance(value, bool):
+        raise InvalidArgumentError(f"must be true or false, not {quoted(value)}", field)
+    return value
+
+
+def _direction(value: Vector3, field: str) -> Vector3:
+    direction = vector3(value, field)
+    if not np.linalg.norm(direction) > 0:
+        raise InvalidArgumentError("must be a direction, not 0, 0, 0", field)
+    return direction
+
+
+def _placed_camera(value: object, field: str) -> Camera:
+    # Automatic framing needs the splats, which need the camera.
+    if not isinstance(value, Camera) or (
+        value.world_to_camera is None and (value.eye is None or value.target is None)
+    ):
+        raise InvalidArgumentError(
+            "must be a camera with eye and target, or with world_to_camera, "
+            "such as { eye = [0, 0, -3], target = [0, 0, 0] }",
+            field,
+        )
+    return value
+
+
+def _numbers(value: object, field: str) -> tuple[float, ...]:
+    values = value if isinstance(value, list | tuple | np.ndarray) else [value]
+    return tuple(number(each, field) for each in values)
+
+
+_OPTIONAL_CHECKS: Mapping[str, Callable[[Any, str], object]] = {
+    "antialiased": _flag,
+    "up": _direction,
+    "static_camera": _placed_camera,
+    "duration_seconds": positive,
+    "color_mode": partial(_choice, choices=ColorMode),
+    "geometry_precision": partial(_choice, choices=Precision),
+    "color_precision": partial(_choice, choices=Precision),
+    "geometry_scale": _numbers,
+    "geometry_zero_point": _numbers,
+    "color_scale": _numbers,
+    "color_zero_point": _numbers,
+}
