@@ -1,0 +1,144 @@
+"""Turns a model file into one that has been tried and is ready to open."""
+
+import logging
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import onnxruntime
+
+from splatserve import __version__
+from splatserve.generators.facts import GraphFacts
+from splatserve.generators.prepare.cache import (
+    Cache,
+    Lease,
+    key_of,
+    stamp,
+    temporary_draft,
+    user_cache_folder,
+)
+from splatserve.generators.prepare.job import Job, Outcome, run_in_child
+from splatserve.generators.prepare.locations import find_data_file
+from splatserve.scene.errors import ModelError, quoted
+from splatserve.scene.settings import ModelSettings
+
+# Raise this with every change to what preparing writes.
+_FORMAT_VERSION = 1
+
+_Stamps = dict[Path, tuple[int, ...]]
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prepared:
+    path: Path  # no process trims it from the cache while this object lives
+    facts: GraphFacts
+    weights_bytes: int  # of the model and its data files
+    from_cache: bool
+    notes: tuple[str, ...]
+    lease: Lease | None = field(default=None, repr=False)
+
+
+class Preparer:
+    """A `cache_folder` of None is the user's. `memory_bytes` is in addition to the weights."""
+
+    def __init__(
+        self,
+        cache_folder: Path | None,
+        *,
+        provider_name: str,
+        cache_bytes: int,
+        timeout_seconds: float,
+        memory_bytes: int,
+        threads: int,
+    ) -> None:
+        self._cache = Cache(cache_folder or user_cache_folder(), cache_bytes)
+        self._versions = (_FORMAT_VERSION, __version__, onnxruntime.__version__, provider_name)
+        self._timeout_seconds = timeout_seconds
+        self._memory_bytes = memory_bytes
+        self._threads = threads
+
+    def prepare(self, path: Path, settings: ModelSettings) -> Prepared:
+        """Failures are ModelErrors that name no folder, since clients see them."""
+        try:
+            return self._prepare(path.absolute(), settings)
+        except OSError as error:
+            name = Path(error.filename or path).name
+            raise ModelError(f"cannot prepare {quoted(name)}: {error.strerror}") from error
+
+    def _prepare(self, path: Path, settings: ModelSettings) -> Prepared:
+        stamps = {path: stamp(path)}
+        if not path.is_file():
+            raise ModelError(f"{quoted(path.name)} is not a regular file")
+        graph_digest = self._cache.digest(path)
+        locations = self._data_locations(path, graph_digest, stamps)
+        data = [find_data_file(path, location) for location in locations]
+        stamps |= {file: stamp(file) for file in data}
+        data_digests = [self._cache.digest(file) for file in data]
+        weights_bytes = sum(file.stat().st_size for file in stamps)
+        key = key_of(self._versions, graph_digest, data_digests, settings.repair_4dgs_sh)
+
+        if found := self._cache.find(key):
+            lease, outcome = found[0], Outcome(**found[1])
+        else:
+            lease, outcome, cacheable = self._run_child(path, settings, weights_bytes)
+            _require_unchanged(stamps)
+            if cacheable:
+                self._cache.publish(key, lease, asdict(outcome))
+        if outcome.rewritten is None:
+            lease.release()
+        return Prepared(
+            path=path if outcome.rewritten is None else lease.folder / outcome.rewritten,
+            facts=GraphFacts.from_json(outcome.facts),
+            weights_bytes=weights_bytes,
+            from_cache=found is not None,
+            notes=tuple(outcome.notes),
+            lease=lease,
+        )
+
+    def _data_locations(self, path: Path, graph_digest: str, stamps: _Stamps) -> list[str]:
+        def read() -> list[str]:
+            from splatserve.generators.prepare import external  # imports onnx, which is slow
+
+            locations = external.data_locations(external.read_graph(path))
+            _require_unchanged(stamps)
+            return locations
+
+        return self._cache.memoized(key_of("locations", _FORMAT_VERSION, graph_digest), read)
+
+    def _run_child(
+        self, path: Path, settings: ModelSettings, weights_bytes: int
+    ) -> tuple[Lease, Outcome, bool]:
+        """The draft, what is in it, and whether it lies in the cache."""
+
+        def fill(draft: Lease) -> Outcome:
+            job = Job(
+                model_path=str(path),
+                draft_folder=str(draft.folder),
+                weights_bytes=weights_bytes,
+                repair_4dgs_sh=settings.repair_4dgs_sh,
+                timeout_seconds=self._timeout_seconds,
+                memory_bytes=self._memory_bytes,
+                threads=self._threads,
+                parent_id=os.getpid(),
+            )
+            try:
+                return run_in_child(job)
+            except BaseException:
+                draft.release()
+                raise
+
+        try:
+            draft = self._cache.draft()
+            return draft, fill(draft), True
+        except OSError as error:
+            _log.warning("The cache cannot be written, so every load prepares anew: %s", error)
+        draft = temporary_draft()
+        return draft, fill(draft), False
+
+
+def _require_unchanged(stamps: _Stamps) -> None:
+    """Otherwise a result would be cached under the key of other content."""
+    if any(stamp(file) != before for file, before in stamps.items()):
+        raise ModelError("it changed while it was being prepared; try again")

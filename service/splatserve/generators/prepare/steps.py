@@ -1,0 +1,139 @@
+"""Preparing itself: try the model, cut its padding, repair its colours, and record the facts."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from splatserve.generators.facts import inspect_graph
+from splatserve.generators.prepare import external, padding
+from splatserve.generators.prepare.job import Job, Outcome
+from splatserve.generators.prepare.locations import find_data_file
+from splatserve.generators.prepare.padding import NotCuttableError
+from splatserve.generators.prepare.trial import SITUATIONS, Trial
+from splatserve.generators.sh_repair import repair_sh
+from splatserve.scene.errors import ModelError
+
+_Results = dict[str, Any]
+
+_SUBFOLDER = "model"  # apart from the cache's own files, whatever the data files are called
+
+
+def prepare_model(job: Job) -> Outcome:
+    source = Path(job.model_path)
+    draft = _Draft(source, Path(job.draft_folder) / _SUBFOLDER)
+    model = external.read_graph(source)
+    external.check_data(model, source)
+
+    notes, rewritten = [], False
+    if found := _try_original(model, source, job.threads):
+        rows, live, expected = found
+        try:
+            model, kept = _without_padding(model, live, rows, expected, draft, job.threads)
+            notes.append(f"cut the padding: each run writes {kept:,} rows instead of {rows:,}")
+            rewritten = True
+        except (NotCuttableError, ModelError) as reason:
+            notes.append(f"kept {rows - live:,} rows of padding, because {reason}")
+    if job.repair_4dgs_sh:
+        repair_sh(model)
+        Trial(draft.write(model), job.threads).run(SITUATIONS[0])
+        notes.append("repaired the order of the SH coefficients")
+        rewritten = True
+
+    facts = inspect_graph(model, source.parent).to_json()
+    if not rewritten:
+        shutil.rmtree(draft.path.parent, ignore_errors=True)
+        return Outcome(rewritten=None, facts=facts, notes=notes)
+    path = draft.write(model).relative_to(job.draft_folder)
+    return Outcome(rewritten=str(path), facts=facts, notes=notes)
+
+
+class _Draft:
+    """A rewritten model with copies of its data files, which must lie beside it."""
+
+    def __init__(self, source: Path, folder: Path) -> None:
+        self._source = source
+        self.path = folder / source.name
+
+    def write(self, model: onnx.ModelProto) -> Path:
+        self.path.parent.mkdir(exist_ok=True)
+        for location in external.data_locations(model):
+            original = find_data_file(self._source, location)
+            copy = self.path.parent / location
+            if copy == self.path:
+                raise ModelError("it names itself as its data file")
+            if not copy.exists():
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                # No hard link: it would change with the original, which onnx would then refuse.
+                shutil.copyfile(original, copy)
+        self.path.write_bytes(model.SerializeToString())
+        return self.path
+
+
+def _try_original(
+    model: onnx.ModelProto, source: Path, threads: int
+) -> tuple[int, int, list[_Results]] | None:
+    """For a padded model: its rows, its count, and its live results in each situation."""
+    trial = Trial(source, threads)
+    results = trial.run(SITUATIONS[0])
+    if not padding.has_constant_count(model):
+        return None
+    count = next(value for name, value in results.items() if name.lower() == padding.COUNT_OUTPUT)
+    rows = max((len(value) for value in results.values() if _is_table(value)), default=0)
+    if not (isinstance(count, np.ndarray) and count.size == 1 and count.dtype.kind == "i"):
+        return None
+    if not 0 < (live := count.item()) < rows:
+        return None
+    expected = [_live_part(results, live)]
+    del results  # hundreds of megabytes
+    try:
+        expected += [_live_part(trial.run(situation), live) for situation in SITUATIONS[1:]]
+    except ModelError:
+        return None  # a failure at some times is for the requests at those times to report
+    return rows, live, expected
+
+
+def _without_padding(
+    original: onnx.ModelProto,
+    live: int,
+    rows: int,
+    expected: list[_Results],
+    draft: _Draft,
+    threads: int,
+) -> tuple[onnx.ModelProto, int]:
+    """A copy that gives the same live rows, bit for bit, and how many rows it has."""
+    model = onnx.ModelProto()
+    model.CopyFrom(original)
+    tables = [name for name, value in expected[0].items() if _is_table(value)]
+    padding.cut_padding(model, tables)
+
+    trial = Trial(draft.write(model), threads)
+    for situation, wanted in zip(SITUATIONS, expected, strict=True):
+        results = trial.run(situation)
+        kept, *others = {len(results[name]) for name in tables}
+        if others or not live <= kept < rows:
+            raise NotCuttableError("the rows in front of them do not match the count")
+        found = _live_part(results, live)
+        if not all(_identical(found[name], wanted[name]) for name in wanted):
+            raise NotCuttableError("the results differ without them")
+    for name in tables:
+        padding.declare_shape(model.graph, name, (kept, expected[0][name].shape[1]))
+    return model, kept
+
+
+def _is_table(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.ndim == 2 and value.shape[1] > 1
+
+
+def _live_part(results: _Results, live: int) -> _Results:
+    return {
+        name: value[:live].copy() if _is_table(value) else value for name, value in results.items()
+    }
+
+
+def _identical(first: object, second: object) -> bool:
+    if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)):
+        return False
+    return first.shape == second.shape and first.tobytes() == second.tobytes()

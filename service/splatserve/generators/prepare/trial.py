@@ -1,0 +1,52 @@
+"""Runs of a model on the CPU, made in the child process only."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from splatserve.generators.contract import _tensors
+from splatserve.generators.feeds import TRIAL, Situation, Timeline, feed
+from splatserve.generators.provider import CPU, runtime_errors
+from splatserve.generators.signature import detect_inputs
+
+_FATAL_ONLY = 4
+
+
+def _orbit(angle_radians: float, distance: float, time_seconds: float) -> Situation:
+    cos, sin = math.cos(angle_radians), math.sin(angle_radians)
+    world_to_camera = np.array(
+        [[cos, 0, -sin, 0.25], [0, 1, 0, -0.5], [sin, 0, cos, distance], [0, 0, 0, 1]]
+    )
+    view = replace(TRIAL.view, world_to_camera=world_to_camera)
+    return replace(TRIAL, view=view, time_seconds=time_seconds)
+
+
+SITUATIONS = (TRIAL, _orbit(2.0, 4.0, 0.37), _orbit(4.0, 1.5, 0.93))
+
+
+class Trial:
+    def __init__(self, path: Path, threads: int) -> None:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY
+        options.intra_op_num_threads = threads
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # Without these, memory goes back as soon as it is dead, so the limit meets the true need.
+        options.enable_cpu_mem_arena = False
+        options.enable_mem_pattern = False
+        options.enable_mem_reuse = False
+        with runtime_errors("ONNX Runtime rejects it", path.parent):
+            self._session = onnxruntime.InferenceSession(
+                path, options, [CPU], enable_fallback=False
+            )
+        self._inputs = detect_inputs(_tensors(self._session.get_inputs()))
+        self._output_names = [output.name for output in self._session.get_outputs()]
+
+    def run(self, situation: Situation) -> dict[str, Any]:
+        """The outputs by name."""
+        feeds = {each.tensor.name: feed(each, situation, Timeline()) for each in self._inputs}
+        with runtime_errors("its trial run failed"):
+            return dict(zip(self._output_names, self._session.run(None, feeds), strict=True))
