@@ -1,5 +1,6 @@
 """Records what ONNX Runtime and a CUDA device are asked to do, in one ordered list."""
 
+import threading
 from dataclasses import dataclass, field
 
 import onnxruntime
@@ -21,6 +22,7 @@ class Run:
     inputs: dict
     outputs: dict
     waits: bool
+    thread: str
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ def _recording_session(recording):
             self.inputs[name] = Bound(memory, device_id, pointer)
             super().bind_input(name, self._actual(memory), device_id, dtype, shape, pointer)
 
-        def bind_output(self, name, memory, device_id, dtype, shape, pointer):
+        def bind_output(self, name, memory, device_id, dtype=None, shape=None, pointer=None):
             self.outputs[name] = Bound(memory, device_id, pointer)
             super().bind_output(name, self._actual(memory), device_id, dtype, shape, pointer)
 
@@ -114,7 +116,8 @@ def _recording_session(recording):
                 entry = options.get_run_config_entry("disable_synchronize_execution_providers")
             except RuntimeError:
                 entry = "0"
-            run = Run(self.asked_providers, binding.inputs, binding.outputs, waits=entry != "1")
+            thread = threading.current_thread().name
+            run = Run(self.asked_providers, binding.inputs, binding.outputs, entry != "1", thread)
             recording.events.append(Event("run", (run,)))
             self.start(binding, options)
 
@@ -157,6 +160,8 @@ def _emulating_session(base, device, recording):
             start_now = super().start
             if self.on_cuda:
                 device.enqueue(lambda: start_now(binding, options))
+                if any(bound.pointer is None for bound in binding.outputs.values()):
+                    device.synchronize()  # as the provider does, to learn the shapes
             else:
                 start_now(binding, options)
 

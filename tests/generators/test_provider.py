@@ -29,7 +29,11 @@ def library_has_string(pattern, text):
 
 
 def test_the_installed_cuda_provider_knows_every_option():
-    options = cuda_options(GPU)
+    limited = Provider(
+        name=CUDA, device=GPU, threads=1, options=cuda_options(GPU), arena_bytes=1, captures=True
+    )
+    options = limited.session_options()
+    assert {"gpu_mem_limit", "enable_cuda_graph"} < set(options)
     for text in (*options, options["arena_extend_strategy"]):
         assert library_has_string("*providers_cuda.*", text), text
     assert not library_has_string("*providers_cuda.*", "user_compute_streams")

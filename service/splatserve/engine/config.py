@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from splatserve.generators.prepare.cache import user_cache_folder
 from splatserve.scene.errors import InvalidArgumentError, quoted
 from splatserve.scene.values import whole
 
@@ -13,11 +14,7 @@ _GIB = 1 << 30
 
 
 def default_cache_folder() -> Path:
-    if folder := os.environ.get("SPLATSERVE_CACHE_DIR"):
-        return Path(folder)
-    # Unlike Path.home(), this does not raise for a container's user who has no home.
-    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    return Path(caches) / "splatserve"
+    return Path(os.environ.get("SPLATSERVE_CACHE_DIR") or user_cache_folder())
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,10 +2,11 @@
 
 import logging
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from splatserve import __version__
 from splatserve.backends.choice import choose_backend
@@ -13,16 +14,22 @@ from splatserve.backends.cpu.threads import usable_cores
 from splatserve.backends.interface import Backend
 from splatserve.engine.catalog import find_models
 from splatserve.engine.config import EngineConfig
-from splatserve.engine.model import Loader, Model
+from splatserve.engine.loader import Loader
+from splatserve.engine.model import Model
 from splatserve.engine.pipeline import Pipeline
+from splatserve.engine.sampling import sample
 from splatserve.engine.store import ModelStore
-from splatserve.engine.worker import Worker, fail, failed
+from splatserve.engine.worker import Worker, fail, failed, finished
 from splatserve.generators.provider import choose_provider
+from splatserve.generators.watchdog import Watchdog
 from splatserve.scene.errors import SplatserveError
 from splatserve.scene.frame import Frame
 from splatserve.scene.info import ModelInfo, ServerInfo
-from splatserve.scene.request import FrameRequest
+from splatserve.scene.request import FrameRequest, Shot
+from splatserve.scene.splats import Splats
 from splatserve.scene.values import whole
+
+T = TypeVar("T")
 
 _MOST_ENCODERS = 16
 
@@ -45,7 +52,7 @@ class Engine:
         threads: int | None = None,
         config: EngineConfig | None = None,
     ) -> None:
-        self.config = config or EngineConfig()
+        config = config or EngineConfig()
         found = find_models(map(Path, paths))
         cores = usable_cores() if threads is None else whole(threads, "threads", 1)
         # This one thread makes every run and every launch, so no two frames share a buffer.
@@ -67,7 +74,10 @@ class Engine:
             inference_uploads=provider.uploads,
             warnings=(provider.warning,) if provider.warning else (),
         )
-        self._store = ModelStore(found, Loader(chosen, provider, self._render_thread))
+        self._watchdog = Watchdog(config.inference_timeout_seconds)
+        provider = replace(provider, watchdog=self._watchdog)
+        loader = Loader(chosen, provider, self._render_thread, config)
+        self._store = ModelStore(found, loader, self._render_thread)
         encoders = min(cores, _MOST_ENCODERS)
         self._pipeline = Pipeline(chosen, self._store, self._render_thread, encoders)
 
@@ -82,26 +92,36 @@ class Engine:
         self._render_thread.close()
         self._store.close()
         self._pipeline.close()
+        self._watchdog.close()
 
     def model_names(self) -> list[str]:
         return self._store.names()
 
     def describe(self, name: str) -> Future[ModelInfo]:
         """Loads the model if need be."""
+        return _with_model(self._store.get, name, lambda model: finished(model.info))
+
+    def reload(self, name: str) -> Future[ModelInfo]:
+        """Reads the model's files anew, even if it has failed before or is held back.
+
+        A loaded version serves meanwhile, and stays if this fails.
+        """
+        return _with_model(self._store.reload, name, lambda model: finished(model.info))
+
+    def unload(self, name: str) -> Future[None]:
+        """Frees the model once the frames in flight are drawn. A later request loads it again."""
         try:
-            load = self._store.get(name)
+            return self._store.unload(name)
         except SplatserveError as error:
             return failed(error)
-        result: Future[ModelInfo] = Future()
 
-        def finish(load: Future[Model]) -> None:
-            if isinstance(error := load.exception(), SplatserveError):
-                fail(result, type(error)(error.message))
-            elif result.set_running_or_notify_cancel():
-                result.set_result(load.result().info)
+    def sample(self, name: str, shot: Shot) -> Future[tuple[Splats, float]]:
+        """Runs a generator, and gives its counted splats and the milliseconds that it took."""
 
-        load.add_done_callback(finish)
-        return result
+        def run(model: Model) -> Future[tuple[Splats, float]]:
+            return self._render_thread.submit(lambda: sample(model, shot))
+
+        return _with_model(self._store.get, name, run)
 
     def submit(self, request: FrameRequest) -> Future[Frame]:
         """Queues a frame without blocking. It can be cancelled until its rendering begins.
@@ -123,6 +143,32 @@ class Engine:
         finally:
             for future in ahead:
                 future.cancel()
+
+
+def _with_model(
+    find: Callable[[str], Future[Model]], name: str, use: Callable[[Model], Future[T]]
+) -> Future[T]:
+    """The result of `use`, in a future of the caller's own: the load is shared with others."""
+    try:
+        load = find(name)
+    except SplatserveError as error:
+        return failed(error)
+    result: Future[T] = Future()
+
+    def on_used(used: Future[T]) -> None:
+        if (error := used.exception()) is not None:
+            fail(result, error)
+        else:
+            result.set_result(used.result())
+
+    def on_loaded(load: Future[Model]) -> None:
+        if isinstance(error := load.exception(), SplatserveError):
+            fail(result, type(error)(error.message))
+        elif result.set_running_or_notify_cancel():
+            use(load.result()).add_done_callback(on_used)
+
+    load.add_done_callback(on_loaded)
+    return result
 
 
 def _choose(backend: str | Backend, threads: int | None) -> tuple[Backend, str]:

@@ -80,6 +80,7 @@ class Pipeline:
             if isinstance(error := load.exception(), SplatserveError):
                 # A copy, since other requests have this model at other indices.
                 fail(job.result, type(error)(error.message, model_field(index)))
+                job.loads = {}
                 return
         self._render_thread.submit(lambda: self._render(job)).add_done_callback(job.fail_with)
 
@@ -97,6 +98,7 @@ class Pipeline:
             handed_on = True
             encoding.add_done_callback(job.fail_with)
         finally:
+            job.loads = {}  # an unloaded model is freed here, on the thread that owns the device
             if not handed_on:
                 self._room.release()
 

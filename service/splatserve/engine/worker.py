@@ -1,6 +1,7 @@
 """Threads that do the engine's work, and report every failure as a SplatserveError."""
 
 import logging
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
@@ -38,9 +39,11 @@ class Worker:
             raise _closed_error()
         try:
             return task()
-        except SplatserveError:
+        except SplatserveError as error:
+            _drop_locals(error)
             raise
         except MemoryError as error:
+            _drop_locals(error)
             raise ResourceExhaustedError(
                 "out of memory; ask for a smaller image or fewer splats"
             ) from error
@@ -49,6 +52,12 @@ class Worker:
             raise SplatserveError(
                 f"internal error ({type(error).__name__}); the log has the details"
             ) from error
+
+
+def finished(result: T) -> Future[T]:
+    future: Future[T] = Future()
+    future.set_result(result)
+    return future
 
 
 def failed(error: BaseException) -> Future[T]:
@@ -61,6 +70,13 @@ def fail(future: Future[T], error: BaseException) -> None:
     """Fails a future that is not done, unless its owner has cancelled it."""
     if future.running() or future.set_running_or_notify_cancel():
         future.set_exception(error)
+
+
+def _drop_locals(error: BaseException | None) -> None:
+    """Otherwise whoever keeps the error keeps the models that its traceback passes through."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
 
 
 def _closed_error() -> UnavailableError:

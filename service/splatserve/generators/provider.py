@@ -5,6 +5,7 @@ import io
 import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,20 +14,25 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from splatserve.device.interface import CudaDevice, Device
+from splatserve.generators.arena import capped_arena
 from splatserve.generators.watchdog import Watchdog
 from splatserve.scene.errors import ModelError, SplatserveError, quoted
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 
+_NVIDIA_PCI_ID = 0x10DE
 _FATAL_ONLY = 4  # failures are raised, so logging them too would only repeat them
 _OUT_OF_MEMORY_SIGNS = ("Failed to allocate memory", "bad_alloc", "out of memory")
+_ARENA_FULL_SIGN = "is smaller than requested bytes"
 _LONGEST_CAUSE = 500
+
+_Run = Callable[[onnxruntime.RunOptions], Any]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Provider:
-    """Where generators run. `device` is where their splats must end up."""
+    """Where generators run, and under which limits. `device` is where their splats must end up."""
 
     name: str
     device: Device
@@ -35,6 +41,8 @@ class Provider:
     warning: str = ""
     watchdog: Watchdog | None = None  # without one, a run may take any time
     on_unstoppable: Callable[[], None] | None = None
+    arena_bytes: int | None = None  # caps each session's arenas, which also hold its weights
+    captures: bool = False  # whether bound runs replay a CUDA graph, which the first one records
 
     @property
     def uploads(self) -> bool:
@@ -48,35 +56,87 @@ class Provider:
         # Workers that spin on after a run would take cores from the rasterizer and the encoders.
         settings.add_session_config_entry("session.force_spinning_stop", "1")
         folder = model.parent if isinstance(model, Path) else None
-        with runtime_errors("ONNX Runtime rejects it", folder):
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(runtime_errors("ONNX Runtime rejects it", folder))
+            if self.arena_bytes is not None:
+                stack.enter_context(capped_arena(settings, self.arena_bytes))
             session = onnxruntime.InferenceSession(
-                model, settings, [(self.name, dict(self.options))], enable_fallback=False
+                model, settings, [(self.name, self.session_options())], enable_fallback=False
             )
         # A provider whose libraries are missing is dropped without an error, fallback or not.
         if session.get_providers()[0] != self.name:
             raise ModelError(f"ONNX Runtime did not start {self.name}")
         return session
 
+    def session_options(self) -> dict[str, str]:
+        options = dict(self.options)
+        if self.name == CUDA and self.arena_bytes is not None:
+            options["gpu_mem_limit"] = str(self.arena_bytes)
+        if self.captures:
+            options["enable_cuda_graph"] = "1"
+        return options
+
     def run(self, session: onnxruntime.InferenceSession, binding: onnxruntime.IOBinding) -> None:
         """On a GPU this only queues work: the outputs are ready for what is queued next."""
-        with runtime_errors("its run failed"):
-            session.run_with_iobinding(binding, self.run_options())
+        self._contained(partial(session.run_with_iobinding, binding), self.run_options())
 
     def run_unbound(
         self, session: onnxruntime.InferenceSession, feeds: Mapping[str, NDArray[Any]]
     ) -> list[Any]:
         """Returns every output, on the host."""
-        with runtime_errors("its run failed"):
-            return list(session.run(None, dict(feeds)))
+        options = _quiet_run_options()
+        if self.captures:
+            options.add_run_config_entry("gpu_graph_id", "-1")  # neither record nor replay
+        return list(self._contained(partial(session.run, None, dict(feeds)), options))
 
     def run_options(self) -> onnxruntime.RunOptions:
-        """For bound runs."""
-        options = onnxruntime.RunOptions()
-        options.log_severity_level = _FATAL_ONLY
+        """For one bound run."""
+        options = _quiet_run_options()
         if self.name == CUDA:
             # The kernels follow on the same stream, so the host need not wait for the run.
             options.add_run_config_entry("disable_synchronize_execution_providers", "1")
         return options
+
+    def _contained(self, run: _Run, options: onnxruntime.RunOptions) -> Any:
+        watchdog = self.watchdog
+        watch = watchdog.begin(options, self.on_unstoppable) if watchdog else None
+        try:
+            return run(options)
+        except Exception as error:
+            if watchdog and options.terminate:
+                self._give_memory_back(run)
+                raise ModelError(
+                    f"its run was stopped after {watchdog.timeout_seconds:g} s; mend the model, "
+                    "or raise --inference-timeout-seconds"
+                ) from None
+            if self.arena_bytes is not None and _ARENA_FULL_SIGN in str(error):
+                self._give_memory_back(run)
+                raise ModelError(
+                    f"its run needs more memory than the {self.arena_bytes >> 20:,} MB allowed, "
+                    "weights included; mend the model, or raise --inference-memory-mb"
+                ) from None
+            with runtime_errors("its run failed"):
+                raise
+        finally:
+            if watchdog and watch:
+                watchdog.end(watch)
+
+    def _give_memory_back(self, run: _Run) -> None:
+        """An arena shrinks only at the end of a run, so this makes one that ends at once."""
+        if self.captures:
+            return  # the graph has the arena's addresses in it, and never allocates
+        options = _quiet_run_options()
+        options.terminate = True
+        arena = f"gpu:{self.options['device_id']}" if self.name == CUDA else "cpu:0"
+        options.add_run_config_entry("memory.enable_memory_arena_shrinkage", arena)
+        with contextlib.suppress(Exception):  # it reports that it was terminated
+            run(options)
+
+
+def _quiet_run_options() -> onnxruntime.RunOptions:
+    options = onnxruntime.RunOptions()
+    options.log_severity_level = _FATAL_ONLY
+    return options
 
 
 def choose_provider(device: Device, threads: int) -> Provider:
@@ -93,6 +153,14 @@ def choose_provider(device: Device, threads: int) -> Provider:
         " overwritten onnxruntime-gpu."
     )
     return Provider(name=CPU, device=device, threads=threads, warning=warning)
+
+
+def is_gpu(place: onnxruntime.OrtMemoryInfo | None) -> bool:
+    return (
+        place is not None
+        and place.device_vendor_id == _NVIDIA_PCI_ID
+        and place.device_mem_type == onnxruntime.OrtDeviceMemoryType.DEFAULT  # not pinned
+    )
 
 
 def cuda_options(device: CudaDevice) -> dict[str, str]:

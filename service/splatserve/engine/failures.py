@@ -1,0 +1,54 @@
+"""Remembers generators that failed to load, since trying one can take minutes."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from splatserve.generators.prepare.cache import stamp
+from splatserve.scene.errors import ModelError
+
+# The cause may lie elsewhere, such as in a machine too busy to finish the trial in time.
+RETRY_SECONDS = 600.0
+
+
+@dataclass(frozen=True)
+class _Failure:
+    files: object
+    message: str  # not the error, whose traceback would keep the session alive
+    at_seconds: float
+
+
+class RecentFailures:
+    def __init__(self) -> None:
+        self._failures: dict[Path, _Failure] = {}
+
+    @contextlib.contextmanager
+    def remembering(self, model: Path) -> Iterator[None]:
+        """Raises the block's last ModelError in its place, until the model's files change."""
+        files = _state_of_files(model)
+        last = self._failures.get(model)
+        if last and last.files == files and time.monotonic() - last.at_seconds < RETRY_SECONDS:
+            raise ModelError(last.message)
+        self.forget(model)
+        try:
+            yield
+        except ModelError as error:
+            self._failures[model] = _Failure(files, str(error), time.monotonic())
+            raise
+
+    def forget(self, model: Path) -> None:
+        self._failures.pop(model, None)
+
+
+def _state_of_files(model: Path) -> object:
+    """Settings and data are named after the model as a rule. Of other files, only names count."""
+    state: dict[str, tuple[int, ...]] = {model.name: stamp(model)}
+    with contextlib.suppress(OSError):
+        for path in model.parent.iterdir():
+            state[path.name] = ()
+            if path.name.startswith(model.stem):
+                with contextlib.suppress(OSError):
+                    state[path.name] = stamp(path)
+    return state

@@ -1,0 +1,167 @@
+"""How files and generators become models."""
+
+import logging
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+from splatserve.backends.interface import Backend
+from splatserve.device.splats import DeviceSplats
+from splatserve.engine.catalog import is_generator
+from splatserve.engine.config import EngineConfig
+from splatserve.engine.failures import RecentFailures
+from splatserve.engine.hold_back import HoldBack
+from splatserve.engine.model import Model
+from splatserve.engine.starting import start_generator
+from splatserve.engine.worker import Worker
+from splatserve.formats import registry
+from splatserve.formats.settings import read_settings
+from splatserve.generators.facts import GraphFacts, inspect_graph
+from splatserve.generators.prepare.preparer import Preparer
+from splatserve.generators.provider import Provider
+from splatserve.scene.errors import ModelError, ResourceExhaustedError, quoted
+from splatserve.scene.framing import measure_bounds
+from splatserve.scene.info import Bounds, ModelInfo
+from splatserve.scene.settings import ModelSettings
+from splatserve.scene.values import Vector3
+
+_WEIGHT_COPIES = 2  # in a session's arena: as stored, and as repacked for its kernels
+
+_log = logging.getLogger(__name__)
+
+
+class Loader:
+    """Does the slow parts of loading on the caller's thread, and runs on the render thread."""
+
+    def __init__(
+        self, backend: Backend, provider: Provider, render_thread: Worker, config: EngineConfig
+    ) -> None:
+        self._backend = backend
+        self._provider = provider
+        self._render_thread = render_thread
+        self._config = config
+        self._preparer = Preparer(
+            config.cache_folder,
+            provider_name=provider.name,
+            cache_bytes=config.cache_bytes,
+            timeout_seconds=config.prepare_timeout_seconds,
+            memory_bytes=config.prepare_memory_bytes,
+            threads=provider.threads,
+        )
+        self._hold_back = HoldBack(config.cache_folder)
+        self._failures = RecentFailures()
+        # Loads take turns at the device: one's allocation would break another's graph capture.
+        self._device_turn = threading.Lock()
+
+    def load(self, name: str, path: Path | None, *, on_purpose: bool = False) -> Model:
+        """A path of None stands for the demo. `on_purpose` forgives a generator's failures."""
+        try:
+            if path is not None and not is_generator(path):
+                return self._load_file(name, path)
+            try:
+                if path is None:
+                    return self._load_demo(name)
+                return self._load_generator(name, path, on_purpose)
+            except ModelError as error:
+                raise ModelError(f"cannot load {quoted(name)}: {error}") from error
+        except OSError as error:
+            raise ModelError(f"cannot load {quoted(name)}: {error.strerror}") from error
+        except (MemoryError, ResourceExhaustedError) as error:
+            raise ResourceExhaustedError(f"not enough memory to load {quoted(name)}") from error
+
+    def _load_file(self, name: str, path: Path) -> Model:
+        settings = read_settings(path, self._config.settings)
+        splats = registry.read_splats(path)
+        if settings.antialiased is not None:
+            splats = replace(splats, antialiased=settings.antialiased)
+        with self._device_turn:
+            on_device = self._backend.load(splats)
+            self._backend.warm_up(on_device)
+        info = _describe(
+            on_device,
+            name=name,
+            format_name=registry.format_name(path),
+            count=len(splats),
+            bounds=measure_bounds(splats.geometry),
+            up=settings.up or splats.up,
+        )
+        return Model(info, on_device)
+
+    def _load_demo(self, name: str) -> Model:
+        from splatserve.generators.demo import build_demo  # imports onnx, which is slow
+
+        # The repair is a step of preparing, which the demo does without.
+        settings = replace(read_settings(None, self._config.settings), repair_4dgs_sh=False)
+        demo = build_demo()
+        source = demo.SerializeToString()
+        return self._start(name, source, len(source), inspect_graph(demo), settings, self._provider)
+
+    def _load_generator(self, name: str, path: Path, on_purpose: bool) -> Model:
+        if on_purpose:
+            self._hold_back.release(path)
+            self._failures.forget(path)
+        self._hold_back.check(path)
+        settings = read_settings(path, self._config.settings)
+        provider = replace(self._provider, on_unstoppable=self._hold_back.marking(path))
+        with self._failures.remembering(path):
+            prepared = self._preparer.prepare(path, settings)
+            for note in prepared.notes:
+                _log.info("%s: %s", quoted(name), note)
+            model = self._start(
+                name, prepared.path, prepared.weights_bytes, prepared.facts, settings, provider
+            )
+        return replace(model, prepared=prepared)
+
+    def _start(
+        self,
+        name: str,
+        source: Path | bytes,
+        weights_bytes: int,
+        facts: GraphFacts,
+        settings: ModelSettings,
+        provider: Provider,
+    ) -> Model:
+        arena_bytes = self._config.inference_memory_bytes + _WEIGHT_COPIES * weights_bytes
+        provider = replace(provider, arena_bytes=arena_bytes)
+        with self._device_turn:
+            generator, found = start_generator(
+                name, source, facts, settings, provider, self._render_thread
+            )
+            self._backend.warm_up(generator.splats)
+        for warning in generator.warnings:
+            _log.warning("%s: %s", quoted(name), warning)
+        info = _describe(
+            generator.splats,
+            name=name,
+            format_name="onnx",
+            count=found.splats,
+            bounds=found.bounds,
+            up=generator.up,
+        )
+        info = replace(
+            info,
+            dynamic=generator.dynamic,
+            memory_bytes=info.memory_bytes + weights_bytes,
+            generator=generator.describe(),
+            warnings=generator.warnings,
+        )
+        return Model(info, generator)
+
+
+def _describe(
+    splats: DeviceSplats, *, name: str, format_name: str, count: int, bounds: Bounds, up: Vector3
+) -> ModelInfo:
+    return ModelInfo(
+        name=name,
+        format=format_name,
+        splats=count,
+        sh_degree=splats.sh_degree,
+        color_mode=splats.color_mode,
+        geometry_precision=splats.geometry.dtype.name,
+        color_precision=splats.color.dtype.name,
+        dynamic=False,
+        antialiased=splats.antialiased,
+        bounds=bounds,
+        up=up,
+        memory_bytes=splats.geometry.nbytes + splats.color.nbytes,
+    )
