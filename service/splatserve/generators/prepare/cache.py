@@ -8,6 +8,7 @@ A folder in use is under a shared `flock`, and is removed only under an exclusiv
 """
 
 import contextlib
+import errno
 import fcntl
 import hashlib
 import json
@@ -64,6 +65,8 @@ class Lease:
         self.release = weakref.finalize(self, _release, descriptor, folder if draft else None)
         with contextlib.suppress(OSError):  # where locks do not work, nothing is trimmed either
             fcntl.flock(descriptor, fcntl.LOCK_SH)
+        if not _still_at(descriptor, folder):
+            raise FileNotFoundError(errno.ENOENT, "it was trimmed meanwhile", folder)
 
 
 def temporary_draft(parent: Path | None = None) -> Lease:
@@ -80,18 +83,15 @@ class Cache:
     def find(self, key: str) -> tuple[Lease, Any] | None:
         """The entry and its record, if all of it is intact."""
         folder = self._entries / key
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(OSError, ValueError), contextlib.ExitStack() as on_miss:
             lease = Lease(folder)
-            try:
-                manifest = _read_sealed(folder / _MANIFEST, key)
-                if self._digests(folder) == manifest["files"]:
-                    with contextlib.suppress(OSError):
-                        os.utime(folder)  # the time of last use
-                    return lease, manifest["record"]
-            except (OSError, ValueError):
-                lease.release()
-                raise
-            lease.release()
+            on_miss.callback(lease.release)
+            manifest = _read_sealed(folder / _MANIFEST, key)
+            if self._digests(folder) == manifest["files"]:
+                on_miss.pop_all()
+                with contextlib.suppress(OSError):
+                    os.utime(folder)  # the time of last use
+                return lease, manifest["record"]
         return None
 
     def draft(self) -> Lease:
@@ -111,7 +111,7 @@ class Cache:
                     draft.folder = draft.folder.rename(target)
             self._trim()
         except OSError as error:
-            _log.warning("A prepared model could not be cached: %s", error)
+            _log.warning("A prepared model could not be cached: %s", str(error))
 
     def digest(self, path: Path) -> str:
         """Of a file's content. A large file is read again only if its stamp has changed."""
@@ -161,7 +161,7 @@ class Cache:
             descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
             cleanup.callback(os.close, descriptor)
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if os.path.samestat(os.fstat(descriptor), folder.stat()):
+            if _still_at(descriptor, folder):
                 shutil.rmtree(folder)
 
 
@@ -169,6 +169,11 @@ def _release(descriptor: int, draft: Path | None) -> None:
     if draft is not None:
         shutil.rmtree(draft, ignore_errors=True)  # gone already if it was published
     os.close(descriptor)
+
+
+def _still_at(descriptor: int, folder: Path) -> bool:
+    """Between opening a folder and locking it, another process can replace it."""
+    return os.path.samestat(os.fstat(descriptor), folder.stat())
 
 
 def _files(folder: Path) -> list[Path]:

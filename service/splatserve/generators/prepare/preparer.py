@@ -133,7 +133,7 @@ class Preparer:
             draft = self._cache.draft()
             return draft, fill(draft), True
         except OSError as error:
-            _log.warning("The cache cannot be written, so every load prepares anew: %s", error)
+            _log.warning("The cache cannot be written, so every load prepares anew: %s", str(error))
         draft = temporary_draft()
         return draft, fill(draft), False
 

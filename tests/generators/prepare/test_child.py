@@ -1,0 +1,99 @@
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from splatserve.scene.errors import ModelError
+from splatserve.scene.settings import ModelSettings
+from tests.support import lookalikes
+from tests.support.misbehaving import build_endless_loop, build_memory_hog
+from tests.support.scenes import random_splats
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="relies on Linux's limits")
+
+PREPARE_FOR_EVER = """
+import sys
+from pathlib import Path
+from splatserve.generators.prepare.preparer import Preparer
+from splatserve.scene.settings import ModelSettings
+
+path = Path(sys.argv[1])
+limits = {"cache_bytes": 0, "timeout_seconds": 90, "memory_bytes": 1 << 30, "threads": 1}
+Preparer(path.parent, provider_name="any", **limits).prepare(path, ModelSettings())
+"""
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return result
+
+
+def read_proc(process_id, name):
+    try:
+        return Path(f"/proc/{process_id}/{name}").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return ""
+
+
+@pytest.fixture
+def endless(tmp_path):
+    return lookalikes.save(build_endless_loop(random_splats(4, seed=0), -1), tmp_path / "endless.onnx")
+
+
+def test_the_child_prepares_a_model_once(tmp_path, new_preparer):
+    model = lookalikes.padded_demo(400, capacity=1000, form="dynamo")
+    path = lookalikes.save(model, tmp_path / "m.onnx", form="dynamo")
+    first = new_preparer().prepare(path, ModelSettings())
+    assert first.notes == ("cut the padding: each run writes 400 rows instead of 1,000",)
+    # No child could finish in this time.
+    assert new_preparer(timeout_seconds=1e-6).prepare(path, ModelSettings()).path == first.path
+
+
+def test_an_endless_loop_meets_the_time_limit(endless, tmp_path, new_preparer):
+    with pytest.raises(ModelError, match=r"more than 1\.5 s"):
+        new_preparer(timeout_seconds=1.5).prepare(endless, ModelSettings())
+    assert not list((tmp_path / "cache" / "entries").iterdir())
+
+
+@linux_only
+def test_a_model_that_allocates_without_bound_meets_the_memory_limit(tmp_path, new_preparer):
+    path = lookalikes.save(build_memory_hog(random_splats(4, seed=0), -1), tmp_path / "hog.onnx")
+    with pytest.raises(ModelError, match="more than 64 MiB of memory"):
+        new_preparer(memory_bytes=64 << 20).prepare(path, ModelSettings())
+
+
+def test_the_runtimes_refusal_comes_back_without_the_folder(tmp_path, new_preparer):
+    model = lookalikes.static(5)
+    model.graph.node[-1].op_type = "Unheard"
+    with pytest.raises(ModelError, match=r"rejects it.*m\.onnx.*Unheard") as raised:
+        new_preparer().prepare(lookalikes.save(model, tmp_path / "m.onnx"), ModelSettings())
+    assert str(tmp_path) not in str(raised.value)
+
+
+@linux_only
+def test_the_child_dies_with_its_parent(endless):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-c", PREPARE_FOR_EVER, endless]
+    with subprocess.Popen(command, env=environment) as parent:
+        try:
+            child = int(wait_for(lambda: _limited_child(parent.pid)))
+        finally:
+            parent.kill()
+    wait_for(lambda: read_proc(child, "cmdline") == "")  # gone, or a zombie
+
+
+def _limited_child(parent_id):
+    """Its id, once it has set its limits and so is past its own look at the parent."""
+    for status in Path("/proc").glob("[0-9]*/status"):
+        process_id = status.parent.name
+        if f"\nPPid:\t{parent_id}\n" in read_proc(process_id, "status"):
+            for line in read_proc(process_id, "limits").splitlines():
+                if line.startswith("Max data size") and "unlimited" not in line:
+                    return process_id
+    return None
