@@ -36,14 +36,18 @@ __all__ = [
     "Scene",
     "ServerInfo",
     "Shot",
+    "SplatArrays",
     "SplatserveError",
     "UnavailableError",
     "__version__",
+    "write_generator",
 ]
 
 # Imported on first use: `--help` needs no NumPy, and the renderer runs where gRPC is missing.
 _LAZY_NAMES = {
     "client.blocking": ("Client",),
+    "generators.export": ("write_generator",),
+    "generators.splat_arrays": ("SplatArrays",),
     "scene.camera": ("Camera",),
     "scene.frame": ("Frame", "FrameStats", "Image", "PixelFormat"),
     "scene.info": ("ServerInfo",),
@@ -52,6 +56,8 @@ _LAZY_NAMES = {
 
 if TYPE_CHECKING:
     from splatserve.client.blocking import Client
+    from splatserve.generators.export import write_generator
+    from splatserve.generators.splat_arrays import SplatArrays
     from splatserve.scene.camera import Camera
     from splatserve.scene.frame import Frame, FrameStats, Image, PixelFormat
     from splatserve.scene.info import ServerInfo

@@ -43,7 +43,10 @@ def test_version():
 
 def test_help_lists_the_commands_without_importing_numpy_or_grpc():
     result = run_cli("--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
-    assert all(f"  {name} " in result.stdout for name in ("demo", "serve", "render", "info"))
+    assert all(
+        f"  {name} " in result.stdout
+        for name in ("demo", "serve", "render", "info", "check", "export")
+    )
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"numpy", "grpc"}

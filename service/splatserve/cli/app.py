@@ -7,7 +7,9 @@ from typing import Annotated
 import typer
 
 from splatserve import __version__
+from splatserve.cli.check import check
 from splatserve.cli.demo import demo
+from splatserve.cli.export import export
 from splatserve.cli.info import info
 from splatserve.cli.render import render
 from splatserve.cli.serve import serve
@@ -21,7 +23,7 @@ app = typer.Typer(
     no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, serve, render, info):
+for command in (demo, serve, render, info, check, export):
     app.command()(command)
 
 

@@ -9,6 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from splatserve.cli.engine_options import (
+    CacheOption,
+    MemoryOption,
+    SetOption,
+    TimeoutOption,
+    engine_config,
+)
 from splatserve.cli.options import DEMO_MODEL, Backend, BackendOption, blamed_on, parse_size
 from splatserve.cli.output import backend_fields, output_format, print_fields, shown, write_file
 
@@ -17,7 +24,8 @@ if TYPE_CHECKING:
     from splatserve.scene.request import Shot
 
 _LOOP_SECONDS = 4.0  # the generator's period
-_TIGHTER = 0.85  # the model is round, and leaves the corners of its box empty
+# Closer than automatic framing, since the model is round and leaves its box's corners empty.
+_EYE, _TARGET = (1.35, -0.95, -2.35), (0.0, 0.0, 0.0)
 _MOST_FRAMES = 200  # GIF players slow down anything over 50 frames a second
 _PILLOW_OPTIONS_BY_SUFFIX: dict[str, dict[str, Any]] = {
     ".webp": {"format": "WEBP", "quality": 85},
@@ -35,35 +43,40 @@ def demo(
         int, typer.Option("--frames", min=2, max=_MOST_FRAMES, help="Frames in the 4 s loop.")
     ] = 100,
     backend: BackendOption = Backend.AUTO,
+    settings: SetOption = None,
+    cache_folder: CacheOption = None,
+    timeout_seconds: TimeoutOption = None,
+    memory_mb: MemoryOption = None,
 ) -> None:
     """Stream the built-in generator and save an animation.
 
     Starts a server on a free port, asks it over gRPC for one loop, and prints how fast it came.
     """
-    import numpy as np
-
     from splatserve.encoding.images import check_encodable
     from splatserve.engine.engine import Engine
     from splatserve.scene.camera import Camera
-    from splatserve.scene.framing import orbit, transformed
+    from splatserve.scene.framing import orbit
     from splatserve.scene.request import Encoding, Output, Shot
     from splatserve.server.lifecycle import serving_in_background
 
     pillow_options = output_format(path, _PILLOW_OPTIONS_BY_SUFFIX)
     with blamed_on("--size"):
         width, height = parse_size(size)
-        camera = Camera(width=width, height=height)
+        camera = Camera(width=width, height=height, eye=_EYE, target=_TARGET)
         if pillow_options["format"] == "WEBP":
             check_encodable(Output(Encoding.WEBP), width, height)
 
-    with Engine(backend=backend.value) as engine, serving_in_background(engine) as address:
+    config = engine_config(settings, cache_folder, timeout_seconds, memory_mb)
+    with (
+        Engine(backend=backend.value, config=config) as engine,
+        serving_in_background(engine) as address,
+    ):
         model = engine.describe(DEMO_MODEL).result()
         scene = f"{DEMO_MODEL}, {model.splats:,} splats"
         print_fields({**backend_fields(engine.info), "Server": address, "Model": scene})
-        bounds = transformed(model.bounds, np.diag([_TIGHTER, _TIGHTER, _TIGHTER, 1]))
         shots = [
             Shot(orbiting, _LOOP_SECONDS * index / frame_count)
-            for index, orbiting in enumerate(orbit(bounds, model.up, camera, frame_count))
+            for index, orbiting in enumerate(orbit(model.bounds, model.up, camera, frame_count))
         ]
         frames, seconds = _stream(address, shots)
 

@@ -2,25 +2,40 @@
 
 import dataclasses
 import json
-from collections.abc import Iterable
-from typing import Annotated
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from splatserve.cli.options import Backend, local_models
+from splatserve.cli.engine_options import (
+    CacheOption,
+    MemoryOption,
+    SetOption,
+    TimeoutOption,
+    engine_config,
+)
+from splatserve.cli.options import Backend, ModelArgument, local_models
 from splatserve.cli.output import print_fields
 from splatserve.scene.errors import quoted
 
+if TYPE_CHECKING:
+    from splatserve.scene.info import GeneratorInfo
+
 
 def info(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model's path, or demo.")],
+    model: ModelArgument,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    settings: SetOption = None,
+    cache_folder: CacheOption = None,
+    timeout_seconds: TimeoutOption = None,
+    memory_mb: MemoryOption = None,
 ) -> None:
-    """Describe a model: its splats, colour, precision and bounds."""
+    """Describe a model: its splats, colour and bounds, and a generator's signature."""
     from splatserve.engine.engine import Engine
 
+    config = engine_config(settings, cache_folder, timeout_seconds, memory_mb)
     (name,), paths = local_models([model])
-    with Engine(paths, backend=Backend.CPU.value) as engine:  # nothing here needs a GPU
+    with Engine(paths, backend=Backend.CPU.value, config=config) as engine:  # needs no GPU
         found = engine.describe(name).result()
 
     if as_json:
@@ -41,6 +56,34 @@ def info(
             "Memory": f"{found.memory_bytes / 1e6:,.1f} MB",
         }
     )
+    if found.generator is not None:
+        _print_generator(found.generator)
+    for warning in found.warnings:
+        typer.echo(f"\nWarning: {warning}")
+
+
+def _print_generator(generator: "GeneratorInfo") -> None:
+    inputs = [
+        (quoted(x.name), x.element_type, _shape(x.shape), x.role + ("" if x.used else ", unused"))
+        for x in generator.inputs
+    ]
+    outputs = [(quoted(x.name), x.element_type, _shape(x.shape), x.role) for x in generator.outputs]
+    detections = [(x.fact, x.value, f"from {x.source}") for x in generator.detections]
+    _print_section("Inputs", inputs or [("none",)])
+    _print_section("Outputs", outputs)
+    _print_section("Detected", detections)
+
+
+def _print_section(title: str, rows: Sequence[Sequence[str]]) -> None:
+    typer.echo(f"\n{title}")
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (f"{cell:<{width}}" for cell, width in zip(row, widths, strict=True))
+        typer.echo(f"  {'  '.join(cells).rstrip()}")
+
+
+def _shape(sides: Iterable[int]) -> str:
+    return f"[{', '.join('N' if side < 0 else str(side) for side in sides)}]"
 
 
 def _vector(values: Iterable[float]) -> str:

@@ -20,6 +20,7 @@ class Backend(enum.StrEnum):
     CPU = "cpu"
 
 
+ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="A model's path, or demo.")]
 BackendOption = Annotated[
     Backend, typer.Option(help="What renders; auto takes CUDA where it works, and says why.")
 ]

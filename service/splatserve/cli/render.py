@@ -6,6 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from splatserve.cli.engine_options import (
+    CacheOption,
+    MemoryOption,
+    SetOption,
+    TimeoutOption,
+    engine_config,
+)
 from splatserve.cli.options import (
     Backend,
     BackendOption,
@@ -18,6 +25,7 @@ from splatserve.cli.output import backend_fields, output_format, print_fields, s
 from splatserve.scene.errors import InvalidArgumentError
 
 if TYPE_CHECKING:
+    from splatserve.engine.config import EngineConfig
     from splatserve.scene.camera import Camera
     from splatserve.scene.frame import Frame
     from splatserve.scene.info import ServerInfo
@@ -68,6 +76,10 @@ def render(
         str | None,
         typer.Option(metavar="HOST:PORT", help="Render on this server, not in this process."),
     ] = None,
+    settings: SetOption = None,
+    cache_folder: CacheOption = None,
+    timeout_seconds: TimeoutOption = None,
+    memory_mb: MemoryOption = None,
 ) -> None:
     """Render one picture of one or more models."""
     from splatserve.formats.camera_json import read_camera
@@ -85,11 +97,19 @@ def render(
         options = RenderOptions(background=parse_color(background))
 
     if server is None:
-        frame, info = _render_here(models, shot, output, options, backend)
-    elif backend is Backend.AUTO:
-        frame, info = _render_on_server(models, shot, output, options, server)
+        config = engine_config(settings, cache_folder, timeout_seconds, memory_mb)
+        frame, info = _render_here(models, shot, output, options, backend, config)
     else:
-        raise InvalidArgumentError("the server has its own; leave out one of the two", "--backend")
+        _refuse_local_options(
+            {
+                "--backend": None if backend is Backend.AUTO else backend,
+                "--set": settings or None,
+                "--cache-dir": cache_folder,
+                "--inference-timeout-seconds": timeout_seconds,
+                "--inference-memory-mb": memory_mb,
+            }
+        )
+        frame, info = _render_on_server(models, shot, output, options, server)
 
     write_file(path, frame.color.data)
     summary = (
@@ -100,15 +120,26 @@ def render(
 
 
 def _render_here(
-    models: list[str], shot: "Shot", output: "Output", options: "RenderOptions", backend: Backend
+    models: list[str],
+    shot: "Shot",
+    output: "Output",
+    options: "RenderOptions",
+    backend: Backend,
+    config: "EngineConfig",
 ) -> tuple["Frame", "ServerInfo"]:
     from splatserve.engine.engine import Engine
     from splatserve.scene.request import FrameRequest, Instance, Scene
 
     names, paths = local_models(models)
     request = FrameRequest(Scene([Instance(name) for name in names]), shot, output, options)
-    with Engine(paths, backend=backend.value) as engine:
+    with Engine(paths, backend=backend.value, config=config) as engine:
         return engine.submit(request).result(), engine.info
+
+
+def _refuse_local_options(values_by_flag: dict[str, object]) -> None:
+    for flag, value in values_by_flag.items():
+        if value is not None:
+            raise InvalidArgumentError("the server has its own; leave out one of the two", flag)
 
 
 def _render_on_server(

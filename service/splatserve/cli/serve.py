@@ -5,6 +5,13 @@ from typing import Annotated
 
 import typer
 
+from splatserve.cli.engine_options import (
+    CacheOption,
+    MemoryOption,
+    SetOption,
+    TimeoutOption,
+    engine_config,
+)
 from splatserve.cli.options import Backend, BackendOption
 from splatserve.cli.output import backend_fields, print_fields
 from splatserve.scene.errors import quoted
@@ -24,6 +31,10 @@ def serve(
         int, typer.Option(min=0, max=65535, help="The port to listen on; 0 picks a free one.")
     ] = 50051,
     backend: BackendOption = Backend.AUTO,
+    settings: SetOption = None,
+    cache_folder: CacheOption = None,
+    timeout_seconds: TimeoutOption = None,
+    memory_mb: MemoryOption = None,
 ) -> None:
     """Serve models over gRPC, until interrupted.
 
@@ -32,7 +43,8 @@ def serve(
     from splatserve.engine.engine import Engine
     from splatserve.server import lifecycle
 
-    with Engine(paths or (), backend=backend.value) as engine:
+    config = engine_config(settings, cache_folder, timeout_seconds, memory_mb)
+    with Engine(paths or (), backend=backend.value, config=config) as engine:
         print_fields({**backend_fields(engine.info), "Models": _listed(engine.model_names())})
         lifecycle.serve(engine, host, port, lambda address: typer.echo(f"Listening on {address}"))
 

@@ -6,6 +6,7 @@ graph.output("height", (time * math.tau).op("Sin") * amplitudes, amplitudes.shap
 model = graph.build()
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -97,6 +98,22 @@ class GraphBuilder:
         name = f"constant_{len(self._graph.initializer)}"
         self._graph.initializer.append(numpy_helper.from_array(array, name))
         return Value(self, name)
+
+    def external_constant(
+        self, shape: Sequence[int], dtype: DTypeLike, location: str, offset_bytes: int
+    ) -> Value:
+        """A weight that the caller writes into the file `location`, beside the model."""
+        weight = self._graph.initializer.add(
+            name=f"constant_{len(self._graph.initializer)}",
+            dims=shape,
+            data_type=_element_type(dtype),
+            data_location=onnx.TensorProto.EXTERNAL,
+        )
+        length_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+        entries = {"location": location, "offset": offset_bytes, "length": length_bytes}
+        for key, value in entries.items():
+            weight.external_data.add(key=key, value=str(value))
+        return Value(self, weight.name)
 
     def op(self, op_type: str, *inputs: Operand, **attributes: Any) -> Value:
         """Adds a node with one output. Inputs that are not values become constants."""

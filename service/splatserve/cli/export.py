@@ -1,0 +1,40 @@
+"""`splatserve export`."""
+
+import enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from splatserve.cli.options import DEMO_MODEL
+from splatserve.cli.output import output_format, shown
+from splatserve.scene.errors import InvalidArgumentError, ModelError
+
+
+class Precision(enum.StrEnum):
+    FLOAT32 = "float32"
+    FLOAT16 = "float16"
+    INT8 = "int8"
+    UINT8 = "uint8"
+
+
+def export(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A splat file's path.")],
+    path: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The generator: .onnx.")
+    ],
+    precision: Annotated[
+        Precision, typer.Option(help="The element type of both outputs.")
+    ] = Precision.FLOAT32,
+) -> None:
+    """Save a splat file as a static ONNX generator."""
+    from splatserve.generators.export import write_generator
+
+    output_format(path, {".onnx": None})
+    if model == DEMO_MODEL:
+        raise ModelError(f"{DEMO_MODEL} is a generator already; give a splat file")
+    try:
+        write_generator(path, model, precision=precision.value)
+    except InvalidArgumentError as error:
+        raise InvalidArgumentError(error.message, "--precision") from error
+    typer.echo(f"Saved {shown(path)}")

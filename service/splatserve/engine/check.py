@@ -1,0 +1,202 @@
+"""Tries a model at several times and from several sides, and looks for authors' mistakes."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from splatserve.engine.engine import Engine
+from splatserve.scene import framing
+from splatserve.scene.camera import Camera
+from splatserve.scene.errors import SplatserveError
+from splatserve.scene.info import ModelInfo
+from splatserve.scene.request import Encoding, FrameRequest, Instance, Output, Scene, Shot
+from splatserve.scene.splats import ColorMode, Splats
+
+_PHASES = (0.0, 0.25, 0.5, 0.75, 0.999)
+_CAMERAS = 3
+_PICTURE = Camera(width=320, height=240)
+
+_OPACITY, _VARIANCES = 3, [4, 7, 9]
+_OPACITY_SLACK = 0.01  # more than rounding to 8 bits adds
+_FLOAT16_STEP = 2.0**-24
+# Rounding, and the odd stray of training, must not count as a mistake.
+_NOTABLE_SHARE = 0.05
+# How often median splats cover the model's outline. Trained scenes stay far below this.
+_MOST_LAYERS = 20
+_FEWEST_TO_JUDGE_SIZE = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    time_seconds: float
+    azimuth_degrees: float  # of the camera, from the automatic view
+    inference_ms: float
+    counted: int
+    live: int  # counted, finite and not transparent
+    visible: int
+
+
+@dataclass(frozen=True)
+class Report:
+    info: ModelInfo
+    trials: tuple[Trial, ...]
+    findings: tuple[str, ...]  # each kind of mistake once, from the first trial that shows it
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """A trial's splats, sorted into what the rules look at."""
+
+    info: ModelInfo
+    counted: int
+    opacities: NDArray[Any]  # of the finite rows
+    geometry: NDArray[Any]  # of the live rows, as float32
+    color: NDArray[Any]  # of the live rows
+
+    @classmethod
+    def of(cls, splats: Splats, info: ModelInfo) -> "_Rows":
+        finite = np.isfinite(splats.geometry).all(axis=1) & np.isfinite(splats.color).all(axis=1)
+        opacities = splats.geometry[:, _OPACITY]
+        live = finite & (opacities > 0)
+        geometry = splats.geometry[live].astype(np.float32, copy=False)
+        return cls(info, len(splats), opacities[finite], geometry, splats.color[live])
+
+
+def check_model(engine: Engine, name: str) -> Report:
+    """A model that does not load is an error; one that fails in a trial is a finding."""
+    info = engine.describe(name).result()
+    trials, findings = [], dict[object, str]()
+    for azimuth_degrees, shot in _shots(info):
+        when = f"at {shot.time_seconds:g} s, " if info.dynamic else ""
+        request = FrameRequest(Scene([Instance(name)]), shot, Output(Encoding.RAW))
+        try:
+            splats, inference_ms = engine.sample(name, shot).result()
+            frame = engine.submit(request).result()
+        except SplatserveError as error:
+            findings["failure"] = f"{when}{error.message}"
+            break  # each further trial might wait for the time limit
+        rows = _Rows.of(splats, info)
+        for rule in _RULES:
+            if rule not in findings and (problem := rule(rows)):
+                findings[rule] = f"{when}{problem}"
+        trials.append(
+            Trial(
+                time_seconds=shot.time_seconds,
+                azimuth_degrees=azimuth_degrees,
+                inference_ms=inference_ms,
+                counted=rows.counted,
+                live=len(rows.geometry),
+                visible=frame.stats.visible_splats,
+            )
+        )
+    if trials and not any(trial.visible for trial in trials):
+        findings["invisible"] = f"nothing is visible in any trial: {_why_invisible(trials)}"
+    return Report(info, tuple(trials), tuple(findings.values()))
+
+
+def _shots(info: ModelInfo) -> list[tuple[float, Shot]]:
+    cameras = framing.orbit(info.bounds, info.up, _PICTURE, _CAMERAS)
+    duration_seconds = info.generator.duration_seconds if info.generator else 1.0
+    phases = _PHASES if info.dynamic else _PHASES[:1]
+    # Time changes fastest, so that no trial can reuse the run before it.
+    return [
+        (360 * index / _CAMERAS, Shot(camera, phase * duration_seconds))
+        for (index, camera), phase in itertools.product(enumerate(cameras), phases)
+    ]
+
+
+def _why_invisible(trials: list[Trial]) -> str:
+    if not any(trial.counted for trial in trials):
+        return "no rows are counted; num_points must be the number of rows to draw"
+    if not any(trial.live for trial in trials):
+        return (
+            "no splat has a positive opacity, which is column 3. If the model culls, mind that "
+            "its matrices are transposed and that the camera looks down +z"
+        )
+    return "the splats are too faint, or their covariances are unusable"
+
+
+def _not_finite(rows: _Rows) -> str:
+    if not (count := rows.counted - len(rows.opacities)):
+        return ""
+    overflow = "; float16 ends at 65504" if rows.info.geometry_precision == "float16" else ""
+    return f"{count:,} of {rows.counted:,} rows hold NaN or infinity, and are not drawn{overflow}"
+
+
+def _raw_opacity(rows: _Rows) -> str:
+    opacities = rows.opacities
+    if not ((opacities < -_OPACITY_SLACK) | (opacities > 1 + _OPACITY_SLACK)).any():
+        return ""
+    return (
+        f"opacity runs from {opacities.min():.3g} to {opacities.max():.3g}, outside 0..1; "
+        "apply the sigmoid in the model"
+    )
+
+
+def _not_covariances(rows: _Rows) -> str:
+    xx, xy, xz, yy, yz, zz = rows.geometry[:, 4:].T.astype(float)
+    # Rounding leaves flat splats slightly indefinite, so only a gross breach counts.
+    slack = 0.1 * np.maximum.reduce([xx, yy, zz, np.zeros_like(xx)]) + _FLOAT16_STEP
+    impossible = np.minimum.reduce([xx, yy, zz]) < -slack
+    for first, second, between in ((xx, yy, xy), (xx, zz, xz), (yy, zz, yz)):
+        impossible |= between**2 > (first + slack) * (second + slack)
+    if (share := _share(impossible)) <= _NOTABLE_SHARE:
+        return ""
+    return (
+        f"columns 4 to 9 are not a covariance in {share:.0%} of the live splats; they must be "
+        "xx xy xz yy yz zz of R diag(scales^2) R^T, not scales or quaternions"
+    )
+
+
+def _oversized(rows: _Rows) -> str:
+    count = len(rows.geometry)
+    if count < _FEWEST_TO_JUDGE_SIZE or _not_covariances(rows):
+        return ""
+    lower, upper = np.quantile(rows.geometry[:, :3], (0.01, 0.99), axis=0)
+    across = float(np.linalg.norm(upper - lower))
+    variance = float(np.median(rows.geometry[:, _VARIANCES]))
+    if count * 2 * np.pi * variance <= _MOST_LAYERS * across**2:
+        return ""
+    return (
+        f"the median standard deviation is {variance**0.5:.3g}, very large for {count:,} splats "
+        f"within {across:.3g} units; if the diagonal holds scales, square them"
+    )
+
+
+def _underflow(rows: _Rows) -> str:
+    precision = rows.info.geometry_precision
+    # Four steps above zero, a float16 variance is already off by up to an eighth.
+    smallest = 4 * _FLOAT16_STEP if precision == "float16" else 0.0
+    largest = np.abs(rows.geometry[:, _VARIANCES]).max(axis=1)
+    if (share := _share(largest <= smallest)) <= _NOTABLE_SHARE:
+        return ""
+    if precision == "float32":
+        return f"the covariance is zero in {share:.0%} of the live splats, which draws them as dots"
+    return (
+        f"the covariance underflows {precision} in {share:.0%} of the live splats; "
+        "output float32, or scale the model up"
+    )
+
+
+def _byte_colors(rows: _Rows) -> str:
+    if rows.info.color_mode is not ColorMode.RGB or _share(rows.color[:, :3] > 8) <= 0.25:
+        return ""
+    return f"colours reach {rows.color[:, :3].max():.3g}, but 1 is full brightness; divide by 255"
+
+
+def _share(flags: NDArray[np.bool_]) -> float:
+    return float(flags.mean()) if flags.size else 0.0
+
+
+_RULES: tuple[Callable[[_Rows], str], ...] = (
+    _not_finite,
+    _raw_opacity,
+    _not_covariances,
+    _oversized,
+    _underflow,
+    _byte_colors,
+)

@@ -1,0 +1,65 @@
+"""The commands and options for those who make generators."""
+
+import json
+import re
+from dataclasses import replace
+
+import pytest
+
+from splatserve.cli.engine_options import engine_config
+from tests.support import lookalikes
+from tests.support.onnx_models import build_generator, save_model
+from tests.support.serving import CLOUD, run_cli
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(*arguments, status=0):
+        result = run_cli(*arguments, "--cache-dir", tmp_path / "cache")
+        assert result.returncode == status, result.stderr
+        return result.stdout
+
+    return run
+
+
+def test_check_passes_the_demo_and_prints_each_trial(run):
+    printed = run("check", "demo")
+    assert len(re.findall(r"\d+ deg +[\d.]+ s( +[\d,]+){3} +[\d.]+ ms", printed)) == 15
+    assert printed.endswith("No likely mistakes found.\n")
+
+
+def test_check_exits_with_one_on_a_finding(run, tmp_path):
+    geometry = CLOUD.geometry.copy()
+    geometry[0, 3] = 4
+    path = save_model(build_generator(replace(CLOUD, geometry=geometry)), tmp_path / "raw.onnx")
+    assert re.search(r"^Finding: opacity .* to 4, outside", run("check", path, status=1), re.M)
+
+
+def test_export_writes_a_generator_that_info_describes(run, models, tmp_path):
+    path = tmp_path / "cloud.onnx"
+    assert not run_cli("export", models / "cloud.ply", "-o", path, "--precision", "int8").returncode
+    described = json.loads(run("info", path, "--json"))
+    assert (described["splats"], described["sh_degree"]) == (len(CLOUD), 1)
+    assert described["geometry_precision"] == described["color_precision"] == "int8"
+
+
+def test_info_shows_the_signature_and_where_each_fact_came_from(run, tmp_path):
+    path = lookalikes.save(lookalikes.scaffold(form="dynamo"), tmp_path / "a.onnx", form="dynamo")
+    printed = run("info", path, "--set", "duration_seconds=2.5", "--set", "time_mode=clamp")
+    lines = {" ".join(line.split()) for line in printed.splitlines()}
+    assert lines >= {
+        "'camera' float32 [4, 4] camera",
+        "'time' float32 [1] time, unused",
+        "'gaussian_f16' float16 [1000, 10] geometry",
+        "geometry precision float16 from the output's type",
+        "capacity 1,000 from the session's shapes",
+        "mode dynamic from the graph, which uses the camera and projection",
+        "duration 2.5 s from the settings",
+        "time mode clamp from the settings",
+    }
+    assert any((tmp_path / "cache").iterdir())
+
+
+def test_the_limits_reach_the_configuration_in_their_units():
+    config = engine_config(None, None, 2.5, 64)
+    assert (config.inference_timeout_seconds, config.inference_memory_bytes) == (2.5, 64 * 2**20)
