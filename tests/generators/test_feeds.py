@@ -4,10 +4,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from splatserve.generators.feeds import Situation, Timeline, feed
+from splatserve.generators.feeds import Situation, Timeline, detect_duration, feed
 from splatserve.generators.signature import Input, Role, Tensor
 from splatserve.scene.camera import View
 from splatserve.scene.errors import ModelError
+from splatserve.scene.settings import ModelSettings, TimeMode
 
 WORLD_TO_CAMERA = np.array([[0.8, 0, -0.6, 0.5], [0, 1, 0, -0.25], [0.6, 0, 0.8, 4], [0, 0, 0, 1]])
 SITUATION = Situation(View(640, 480, 800, 600, 336, 228, WORLD_TO_CAMERA), np.eye(4), 0.1, 100, 0)
@@ -59,7 +60,21 @@ def test_the_phase_never_rounds_up_to_one(element_type):
     assert 0.999 < fed(Role.TIME, (1,), situation, element_type=element_type) < 1
 
 
+@pytest.mark.parametrize(
+    ("mode", "time_seconds", "expected"),
+    [
+        (TimeMode.CLAMP, -3, 0),
+        (TimeMode.CLAMP, 1, 0.25),
+        (TimeMode.CLAMP, 9, 1 - 2**-11),
+        (TimeMode.RAW, -9.5, -9.5),
+        (TimeMode.RAW, 1e9, 65504),
+    ],
+)
+def test_time_can_be_clamped_or_raw(mode, time_seconds, expected):
+    assert Timeline(4, mode).value(time_seconds, np.dtype(np.float16)) == expected
+
+
 @pytest.mark.parametrize("text", ["0", "-1", "nan", "inf", "long"])
 def test_a_bad_duration_is_refused(text):
     with pytest.raises(ModelError, match=f"duration_seconds must be .* not '{text}'"):
-        Timeline.from_metadata({"duration_seconds": text})
+        detect_duration(ModelSettings(), {"duration_seconds": text})

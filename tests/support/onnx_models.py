@@ -7,6 +7,8 @@ from onnx import helper, numpy_helper
 
 from splatserve.scene.splats import ColorMode, Splats
 
+_PARAMETERS = ("scale", "zero_point")
+
 
 def tensor(name, dtype, shape):
     return helper.make_tensor_value_info(name, _onnx_type(dtype), shape)
@@ -83,6 +85,55 @@ def build_late_failure(splats):
     constants = {weight.name: numpy_helper.to_array(weight) for weight in model.graph.initializer}
     constants |= {"ten": np.float32(10), "table": np.zeros(8, np.float32)}
     return build_model(nodes, model.graph.input, model.graph.output, constants)
+
+
+def build_thinning(splats, *, count=None):
+    """A generator whose rows are those of `splats` with an opacity above the time."""
+    node = helper.make_node
+    nodes = [
+        node("Greater", ["opacity", "time"], ["kept"]),
+        node("Compress", ["geometry", "kept"], ["gaussian"], axis=0),
+        node("Compress", ["colors", "kept"], ["color_sh"], axis=0),
+    ]
+    constants = {
+        "geometry": splats.geometry,
+        "colors": splats.color,
+        "opacity": splats.geometry[:, 3].astype(np.float32),
+    }
+    outputs = [
+        tensor("gaussian", splats.geometry.dtype, ["rows", "a"]),
+        tensor("color_sh", splats.color.dtype, ["rows", "b"]),
+    ]
+    if count is not None:
+        constants["num_points"] = np.array([count], np.int32)
+        outputs.append(tensor("num_points", np.int32, [1]))
+    return build_model(nodes, [tensor("time", np.float32, [])], outputs, constants)
+
+
+def quantize_output(model, index, dtype, values, *, per_column=True, stated_in="node"):
+    """Makes a float32 output 8-bit, over the range of `values`. Returns its scale and zero point.
+
+    The model states them in the "node", in "metadata", in "initializers" or "nowhere".
+    """
+    axis = 0 if per_column else None
+    lowest, highest = np.minimum(values.min(axis), 0), np.maximum(values.max(axis), 0)
+    scale = np.maximum((highest - lowest) / 255, 1e-12).astype(np.float32)
+    zero_point = (np.iinfo(dtype).min - np.round(lowest / scale)).astype(dtype)
+
+    graph, node = model.graph, helper.make_node
+    output = graph.output[index]
+    name, output.type.tensor_type.elem_type = output.name, _onnx_type(dtype)
+    next(n for n in graph.node if n.output == [name]).output[0] = f"{name}/float"
+    names = [f"{name}{'_' if stated_in == 'initializers' else '/'}{x}" for x in _PARAMETERS]
+    graph.initializer.extend(map(numpy_helper.from_array, (scale, zero_point), names))
+    graph.node.append(node("QuantizeLinear", [f"{name}/float", *names], [f"{name}/8"], axis=1))
+    # A Cast hides the node from detection, and a copy does not.
+    last = {} if stated_in == "node" else {"to": _onnx_type(dtype)}
+    graph.node.append(node("Cast" if last else "Identity", [f"{name}/8"], [name], **last))
+    if stated_in == "metadata":
+        for key, numbers in zip(_PARAMETERS, (scale, zero_point), strict=True):
+            model.metadata_props.add(key=f"{name}_{key}", value=str(numbers.tolist()))
+    return scale, zero_point
 
 
 def save_model(model, path):

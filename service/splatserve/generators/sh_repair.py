@@ -53,7 +53,9 @@ def _rename(graph: onnx.GraphProto, old: str, new: str) -> None:
         for node in each.node:
             for names in (node.input, node.output):
                 names[:] = [new if name == old else name for name in names]
-        outputs = () if each is graph else each.output
-        for entry in (*each.initializer, *each.input, *each.value_info, *outputs):
+        for weight in each.initializer:
+            if weight.name == old:
+                weight.name = new
+        for entry in (*each.input, *each.value_info, *(() if each is graph else each.output)):
             if entry.name == old:
                 entry.name = new
