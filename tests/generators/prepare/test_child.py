@@ -43,7 +43,9 @@ def read_proc(process_id, name):
 
 @pytest.fixture
 def endless(tmp_path):
-    return lookalikes.save(build_endless_loop(random_splats(4, seed=0), -1), tmp_path / "endless.onnx")
+    return lookalikes.save(
+        build_endless_loop(random_splats(4, seed=0), -1), tmp_path / "endless.onnx"
+    )
 
 
 def test_the_child_prepares_a_model_once(tmp_path, new_preparer):

@@ -120,6 +120,4 @@ def test_a_cut_file_is_reported_without_its_folder(name, fraction, path, tmp_pat
 
 
 def test_a_missing_model_is_reported_without_its_folder(tmp_path, refusal):
-    assert (
-        refusal(tmp_path / "a.onnx") == "cannot prepare 'a.onnx': No such file or directory"
-    )
+    assert refusal(tmp_path / "a.onnx") == "cannot prepare 'a.onnx': No such file or directory"

@@ -5,6 +5,7 @@ import pytest
 from onnx import TensorProto
 
 from splatserve.generators.graph_builder import GraphBuilder
+from splatserve.generators.prepare import folding
 from splatserve.generators.provider import CPU
 from splatserve.scene.settings import ModelSettings
 from tests.support import lookalikes
@@ -12,6 +13,11 @@ from tests.support import lookalikes
 pytestmark = pytest.mark.usefixtures("without_child")
 
 LIVE, CAPACITY = 20, 500
+
+
+@pytest.fixture(autouse=True)
+def fold_nothing(monkeypatch):
+    monkeypatch.setattr(folding, "_WORTHWHILE_BYTES", range(0))
 
 
 def run(path, time):

@@ -17,6 +17,7 @@ class Job:
     model_path: str
     draft_folder: str  # where a rewritten model goes
     weights_bytes: int
+    provider_name: str  # that will serve it; the child itself uses only the CPU
     repair_4dgs_sh: bool
     timeout_seconds: float
     memory_bytes: int  # beyond the interpreter and the weights

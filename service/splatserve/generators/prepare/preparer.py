@@ -23,7 +23,7 @@ from splatserve.scene.errors import ModelError, quoted
 from splatserve.scene.settings import ModelSettings
 
 # Raise this with every change to what preparing writes.
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 
 _Stamps = dict[Path, tuple[int, ...]]
 
@@ -55,6 +55,7 @@ class Preparer:
     ) -> None:
         self._cache = Cache(cache_folder or user_cache_folder(), cache_bytes)
         self._versions = (_FORMAT_VERSION, __version__, onnxruntime.__version__, provider_name)
+        self._provider_name = provider_name
         self._timeout_seconds = timeout_seconds
         self._memory_bytes = memory_bytes
         self._threads = threads
@@ -117,6 +118,7 @@ class Preparer:
                 model_path=str(path),
                 draft_folder=str(draft.folder),
                 weights_bytes=weights_bytes,
+                provider_name=self._provider_name,
                 repair_4dgs_sh=settings.repair_4dgs_sh,
                 timeout_seconds=self._timeout_seconds,
                 memory_bytes=self._memory_bytes,

@@ -1,4 +1,4 @@
-"""Preparing itself: try the model, cut its padding, repair its colours, and record the facts."""
+"""Preparing itself: try the model, cut its padding, repair its colours and fold its constants."""
 
 import shutil
 from pathlib import Path
@@ -9,6 +9,7 @@ import onnx
 
 from splatserve.generators.facts import inspect_graph
 from splatserve.generators.prepare import external, padding
+from splatserve.generators.prepare.folding import fold_constants
 from splatserve.generators.prepare.job import Job, Outcome
 from splatserve.generators.prepare.locations import find_data_file
 from splatserve.generators.prepare.padding import NotCuttableError
@@ -18,12 +19,11 @@ from splatserve.scene.errors import ModelError
 
 _Results = dict[str, Any]
 
-_SUBFOLDER = "model"  # apart from the cache's own files, whatever the data files are called
-
 
 def prepare_model(job: Job) -> Outcome:
-    source = Path(job.model_path)
-    draft = _Draft(source, Path(job.draft_folder) / _SUBFOLDER)
+    source, folder = Path(job.model_path), Path(job.draft_folder)
+    # Subfolders keep data files, whatever their names, apart from the cache's own files.
+    draft = _Draft(source, folder / "rewritten")
     model = external.read_graph(source)
     external.check_data(model, source)
 
@@ -43,11 +43,13 @@ def prepare_model(job: Job) -> Outcome:
         rewritten = True
 
     facts = inspect_graph(model, source.parent).to_json()
-    if not rewritten:
+    path = draft.write(model) if rewritten else source
+    del model  # its weights
+    path = fold_constants(path, folder / "folded", job) or path
+    if path != draft.path:
         shutil.rmtree(draft.path.parent, ignore_errors=True)
-        return Outcome(rewritten=None, facts=facts, notes=notes)
-    path = draft.write(model).relative_to(job.draft_folder)
-    return Outcome(rewritten=str(path), facts=facts, notes=notes)
+    relative = None if path == source else str(path.relative_to(folder))
+    return Outcome(rewritten=relative, facts=facts, notes=notes)
 
 
 class _Draft:

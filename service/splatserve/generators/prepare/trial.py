@@ -28,20 +28,26 @@ def _orbit(angle_radians: float, distance: float, time_seconds: float) -> Situat
 SITUATIONS = (TRIAL, _orbit(2.0, 4.0, 0.37), _orbit(4.0, 1.5, 0.93))
 
 
+def trial_options(threads: int) -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Without these, memory goes back as soon as it is dead, so the limit meets the true need.
+    options.enable_cpu_mem_arena = False
+    options.enable_mem_pattern = False
+    options.enable_mem_reuse = False
+    return options
+
+
+def open_session(path: Path, options: onnxruntime.SessionOptions) -> onnxruntime.InferenceSession:
+    with runtime_errors("ONNX Runtime rejects it", path.parent):
+        return onnxruntime.InferenceSession(path, options, [CPU], enable_fallback=False)
+
+
 class Trial:
     def __init__(self, path: Path, threads: int) -> None:
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = _FATAL_ONLY
-        options.intra_op_num_threads = threads
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        # Without these, memory goes back as soon as it is dead, so the limit meets the true need.
-        options.enable_cpu_mem_arena = False
-        options.enable_mem_pattern = False
-        options.enable_mem_reuse = False
-        with runtime_errors("ONNX Runtime rejects it", path.parent):
-            self._session = onnxruntime.InferenceSession(
-                path, options, [CPU], enable_fallback=False
-            )
+        self._session = open_session(path, trial_options(threads))
         self._inputs = detect_inputs(_tensors(self._session.get_inputs()))
         self._output_names = [output.name for output in self._session.get_outputs()]
 
