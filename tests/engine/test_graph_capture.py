@@ -12,7 +12,7 @@ from tests.support.scenes import random_splats
 
 
 def captures(providers):
-    return providers[0][1].get("enable_cuda_graph") == "1"
+    return isinstance(providers[0], tuple) and providers[0][1].get("enable_cuda_graph") == "1"
 
 
 def draw_and_check(device, folder, name, model):

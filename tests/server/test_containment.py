@@ -3,6 +3,7 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import onnx
@@ -36,8 +37,18 @@ def frame_at(client, model, time_seconds):
     return client.render(model, VIEW.to_camera(), time_seconds=time_seconds, output=output)
 
 
+@contextmanager
+def served(folder, config):
+    with (
+        Engine([folder], backend="cpu", threads=1, config=config) as engine,
+        serving_in_background(engine) as address,
+        connect(address) as connected,
+    ):
+        yield engine, connected
+
+
 @pytest.fixture(scope="module")
-def client(tmp_path_factory):
+def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bad-models")
     save_model(GOOD, folder / "good.onnx")
     for name, build in (("loop", build_endless_loop), ("hog", build_memory_hog)):
@@ -47,39 +58,48 @@ def client(tmp_path_factory):
     bereft = build_generator(SPLATS)
     onnx.save(bereft, folder / "bereft.onnx", save_as_external_data=True, location="weights.data")
     (folder / "weights.data").unlink()
+    return folder
+
+
+@pytest.fixture(scope="module")
+def client(folder):
     config = EngineConfig(
         inference_timeout_seconds=0.5,
         inference_memory_bytes=16 * MB,
-        prepare_timeout_seconds=5,
         prepare_memory_bytes=256 * MB,
     )
-    with (
-        Engine([folder], backend="cpu", threads=1, config=config) as engine,
-        serving_in_background(engine) as address,
-        connect(address) as connected,
-    ):
+    with served(folder, config) as (_, connected):
         yield connected
+
+
+def test_a_loop_that_never_ends_its_trial_gets_a_clear_error_while_others_are_drawn(client, folder):
+    expected = frame_at(client, "good", 0.25)  # prepared without haste, and now in the cache
+    config = EngineConfig(prepare_timeout_seconds=2)
+    with served(folder, config) as (_, hasty), ThreadPoolExecutor(1) as thread:
+        bad = thread.submit(frame_at, hasty, "loop-always", 0)
+        assert frame_at(hasty, "good", 0.25).color == expected.color
+        with pytest.raises(ModelError, match=r"cannot load 'loop-always': .* 2 s.*endless Loop"):
+            bad.result()
 
 
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
-        ("loop-always", r"(after|than|within) 5 s"),
-        ("loop-midway", r"(after|than|within) (0\.)?5 s"),
+        ("loop-midway", r"stopped after 0\.5 s"),
         ("hog-always", "memory"),
         ("hog-midway", "memory"),
-        ("cut", "cut|truncated|damaged"),
+        ("cut", "cut short|truncated|damaged"),
         ("bereft", r"weights\.data"),
     ],
 )
-def test_a_bad_model_gets_a_clear_error_while_others_are_drawn(client, model, cause, tmp_path):
+def test_a_bad_model_gets_a_clear_error_while_others_are_drawn(client, model, cause, folder):
     with ThreadPoolExecutor(1) as thread:
         bad = thread.submit(frame_at, client, model, 0.75)
         assert_shows(frame_at(client, "good", 0.25), run_unbound(GOOD, time=0.25))
         with pytest.raises(ModelError, match=cause) as caught:
             bad.result()
     assert repr(model) in caught.value.message
-    assert str(tmp_path.parent) not in caught.value.message
+    assert str(folder) not in caught.value.message
     assert_shows(frame_at(client, "good", 0.5), run_unbound(GOOD, time=0.5))
 
 
@@ -113,12 +133,7 @@ def test_an_unstoppable_run_ends_the_server_and_its_model_is_then_held_back(tmp_
         assert server.process.wait(PATIENCE_SECONDS) == EXIT_STATUS
 
     (folder / "copy.onnx").write_bytes(stuck.read_bytes())
-    config = EngineConfig(cache_folder=cache)
-    with (
-        Engine([folder], backend="cpu", config=config) as engine,
-        serving_in_background(engine) as address,
-        connect(address) as client,
-    ):
+    with served(folder, EngineConfig(cache_folder=cache)) as (engine, client):
         for name in ("stuck", "copy"):
             with pytest.raises(ModelError, match=f"cannot load '{name}': it is held back"):
                 frame_at(client, name, 0.25)
