@@ -1,13 +1,15 @@
 """A session whose inputs and outputs are bound to arrays that kernels can read in place."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from splatserve.device.host import HostDevice
+from splatserve.device.host import HostDevice, as_numpy
 from splatserve.device.interface import Device, DeviceArray
 from splatserve.device.splats import DeviceSplats
 from splatserve.generators.contract import Contract
@@ -36,12 +38,12 @@ class BoundSession:
 
         # An input that is bound away from the node that reads it is copied once, at binding, and
         # would never change again. The CUDA provider leaves some nodes on the CPU.
-        self._inputs: list[tuple[Device, DeviceArray]] = []
+        self._writers: list[Callable[[NDArray[Any]], None]] = []
         for target, place in zip(contract.inputs, session.get_input_memory_infos(), strict=True):
             tensor = target.tensor
             holder = self._device if _is_gpu(place) else host
             array = holder.empty(tensor.shape or (1,), tensor.dtype)
-            self._inputs.append((holder, array))
+            self._writers.append(_writer(holder, array))
             self._binding.bind_input(*self._description(tensor, holder), array.pointer)
 
         self.splats = allocate_splats(self._device, contract)
@@ -49,8 +51,8 @@ class BoundSession:
 
     def run(self, feeds: Sequence[NDArray[Any]]) -> None:
         """On a GPU this only queues work: `splats` are ready for what is queued next."""
-        for (holder, array), values in zip(self._inputs, feeds, strict=True):
-            holder.upload(array, values.reshape(array.shape))
+        for write, values in zip(self._writers, feeds, strict=True):
+            write(values)
         with runtime_errors("its run failed"):
             if self._contract.rows_vary:
                 self._bind_outputs()  # or the last run's shapes would be enforced
@@ -102,6 +104,12 @@ def allocate_splats(device: Device, contract: Contract) -> DeviceSplats:
     )
 
 
+def _writer(holder: Device, array: DeviceArray) -> Callable[[NDArray[Any]], None]:
+    if holder.memory == "cpu":
+        return partial(np.copyto, as_numpy(array))  # making the view costs more than the copy
+    return partial(holder.upload, array)
+
+
 def _borrow(value: onnxruntime.OrtValue, expected: Tensor, like: DeviceArray) -> DeviceArray:
     found = replace(expected, shape=tuple(value.shape()))
     if found.columns != expected.columns:
@@ -109,10 +117,8 @@ def _borrow(value: onnxruntime.OrtValue, expected: Tensor, like: DeviceArray) ->
             f"its run gave output {quoted(found.name)} the shape {list(found.shape)}, "
             f"not [N, {expected.columns}]"
         )
-    # `value` only refers to a slot of the binding, which the next binding overwrites. A capsule
-    # shares the ownership of the tensor itself.
-    owner = value.__dlpack__() if found.rows else None
-    return DeviceArray(value.data_ptr(), (found.rows, found.columns), like.dtype, owner)
+    # `value` shares the ownership of the tensor, which so outlives the next binding.
+    return DeviceArray(value.data_ptr(), (found.rows, found.columns), like.dtype, value)
 
 
 def _is_gpu(place: onnxruntime.OrtMemoryInfo | None) -> bool:
