@@ -32,9 +32,9 @@ bearing = np.arange(COUNT) * np.pi * (3 - np.sqrt(5))
 at_rest = np.zeros((COUNT, 10))  # x y z opacity Cxx Cxy Cxz Cyy Cyz Czz
 at_rest[:, 0], at_rest[:, 2] = radius * np.cos(bearing), radius * np.sin(bearing)
 at_rest[:, 3] = 0.9
-at_rest[:, [4, 7, 9]] = 0.008**2  # variances, not standard deviations
+at_rest[:, [4, 7, 9]] = 0.009**2  # variances, not standard deviations
 swing = np.zeros((COUNT, 10))
-swing[:, 1] = -0.12 * np.exp(-2 * radius)
+swing[:, 1] = -0.07 * np.exp(-2 * radius)
 
 weights = {
     "tau": 2 * np.pi,

@@ -9,7 +9,6 @@ import pytest
 
 from splatserve import Camera
 from splatserve.engine.check import check_model
-from splatserve.engine.config import EngineConfig
 from splatserve.engine.engine import Engine
 from splatserve.formats.settings import read_settings
 from splatserve.scene.settings import ModelSettings
@@ -27,8 +26,7 @@ def engine(tmp_path_factory):
         patch.chdir(folder)
         for script in EXAMPLES:
             runpy.run_path(str(script), run_name="__main__")
-    config = EngineConfig(cache_folder=tmp_path_factory.mktemp("cache"))
-    with Engine([folder], backend="cpu", config=config) as engine:
+    with Engine([folder], backend="cpu") as engine:
         yield engine
 
 

@@ -2,13 +2,13 @@
 
 import json
 import re
-from dataclasses import replace
 
 import pytest
 
 from splatserve.cli.engine_options import engine_config
 from tests.support import lookalikes
 from tests.support.onnx_models import build_generator, save_model
+from tests.support.scenes import random_splats
 from tests.support.serving import CLOUD, run_cli
 
 
@@ -29,9 +29,9 @@ def test_check_passes_the_demo_and_prints_each_trial(run):
 
 
 def test_check_exits_with_one_on_a_finding(run, tmp_path):
-    geometry = CLOUD.geometry.copy()
-    geometry[0, 3] = 4
-    path = save_model(build_generator(replace(CLOUD, geometry=geometry)), tmp_path / "raw.onnx")
+    splats = random_splats(50, seed=1)
+    splats.geometry[0, 3] = 4
+    path = save_model(build_generator(splats), tmp_path / "raw.onnx")
     assert re.search(r"^Finding: opacity .* to 4, outside", run("check", path, status=1), re.M)
 
 

@@ -37,6 +37,7 @@ def failure(*arguments, **options):
         ("render demo -o a.png --set mod=static", "--set: unknown key 'mod'; did you mean 'mode'"),
         ("serve --port 0 --set duration_seconds=-1", "--set: duration_seconds: must be"),
         ("check demo --inference-timeout-seconds 0", "--inference-timeout-seconds: must be"),
+        ("check {models}/haze.ply", "only generators can be checked"),
         ("export demo -o a.onnx", "is a generator already"),
         ("export {models}/broken.ply -o a.onnx", "Error: cannot read 'broken.ply'"),
         ("serve none --port 0", "'none' does not exist"),

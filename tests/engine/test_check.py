@@ -1,10 +1,11 @@
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 
+from splatserve import SplatArrays, write_generator
 from splatserve.engine.check import check_model
-from splatserve.engine.config import EngineConfig
 from splatserve.engine.engine import Engine
 from splatserve.scene.splats import ColorMode
 from tests.support import lookalikes
@@ -29,9 +30,8 @@ def with_covariance(*parts, dtype=np.float32):
 @pytest.fixture
 def check(tmp_path):
     def check(model):
-        config = EngineConfig(cache_folder=tmp_path / "cache")
         path = save_model(model, tmp_path / "model.onnx")
-        with Engine([path], backend="cpu", config=config) as engine:
+        with Engine([path], backend="cpu") as engine:
             return check_model(engine, "model")
 
     return check
@@ -82,6 +82,20 @@ def test_a_sound_model_raises_no_alarm(check, build):
 def test_a_mistake_is_found_and_named(check, model, finding):
     (found,) = check(model).findings
     assert finding in found
+
+
+def test_coarse_eight_bit_steps_are_not_taken_for_scales(check, tmp_path):
+    random = np.random.default_rng(0)
+    arrays = SplatArrays(
+        positions=SOUND.geometry[:, :3],
+        opacities=SOUND.geometry[:, 3],
+        scales=np.exp(random.normal(-5, 1, (2000, 3))),
+        quaternions_wxyz=random.normal(size=(2000, 4)),
+        rgb=SOUND.color,
+    )
+    write_generator(tmp_path / "coarse.onnx", arrays, precision="uint8")
+    (found,) = check(onnx.load(tmp_path / "coarse.onnx")).findings
+    assert "underflows uint8" in found
 
 
 def test_trials_span_the_duration_and_a_start_with_no_splats_is_no_mistake(check):

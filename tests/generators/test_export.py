@@ -7,7 +7,6 @@ import onnxruntime
 import pytest
 
 from splatserve import InvalidArgumentError, ModelError, Shot, SplatArrays, write_generator
-from splatserve.engine.config import EngineConfig
 from splatserve.engine.engine import Engine
 from splatserve.formats.registry import read_splats
 from splatserve.generators import export
@@ -35,7 +34,7 @@ def outputs(path):
 
 
 def engine_for(path):
-    return Engine([path], backend="cpu", config=EngineConfig(cache_folder=path.parent / "cache"))
+    return Engine([path], backend="cpu")
 
 
 @pytest.fixture

@@ -52,11 +52,6 @@ def own_outputs(path, view, time):
 
 
 @pytest.fixture(scope="module")
-def cache_folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
-
-
-@pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     """A family's file in a form, and its splats for each of `SHOTS`."""
     folder = tmp_path_factory.mktemp("families")
@@ -80,9 +75,7 @@ def exported(tmp_path_factory):
 )
 @pytest.mark.parametrize("form", lookalikes.FORMS)
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_family_looks_as_its_own_outputs_do(
-    family, form, device, exported, cache_folder, monkeypatch, request
-):
+def test_a_family_looks_as_its_own_outputs_do(family, form, device, exported, monkeypatch, request):
     path, expected = exported(family, form)
     if device == "cpu":
         backend = cpu_backend()
@@ -92,8 +85,7 @@ def test_a_family_looks_as_its_own_outputs_do(
         backend = CudaBackend(EmulatedDevice())
         record(backend.device, monkeypatch)  # stands in for the CUDA provider
 
-    config = EngineConfig(cache_folder=cache_folder)
-    with Engine([path], backend=backend, threads=1, config=config) as engine:
+    with Engine([path], backend=backend, threads=1) as engine:
         assert not (device == "emulated" and engine.info.inference_uploads)
         assert engine.describe(path.stem).result().dynamic == (family != "static")
         for (view, time), splats in zip(SHOTS, expected, strict=True):
@@ -109,7 +101,7 @@ def test_stale_inputs_would_show(family, exported):
     assert psnr(stale, fresh) < PSNR_FLOOR - 15
 
 
-def test_the_repair_gives_four_dgs_its_trained_colours(exported, tmp_path, cache_folder):
+def test_the_repair_gives_four_dgs_its_trained_colours(exported, tmp_path):
     view, time = SHOTS[0]
     path, (scrambled, _) = exported("four_dgs", "traced")
     as_trained = FAMILIES["four_dgs"](scrambled=False)
@@ -117,7 +109,7 @@ def test_the_repair_gives_four_dgs_its_trained_colours(exported, tmp_path, cache
     for k, c in np.ndindex(15, 3):
         assert np.array_equal(scrambled.color[:, 3 + 3 * k + c], trained.color[:, 3 + 15 * c + k])
 
-    config = EngineConfig(cache_folder=cache_folder, settings={"repair_4dgs_sh": True})
+    config = EngineConfig(settings={"repair_4dgs_sh": True})
     with Engine([path], backend=cpu_backend(), threads=1, config=config) as engine:
         frame = render(engine, path.stem, camera=view.to_camera(), time_seconds=time)
     assert_shows(frame, trained, view)

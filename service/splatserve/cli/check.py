@@ -28,7 +28,7 @@ def check(
     timeout_seconds: TimeoutOption = None,
     memory_mb: MemoryOption = None,
 ) -> None:
-    """Try a model at several times and cameras, and report likely mistakes.
+    """Try a generator at several times and cameras, and report likely mistakes.
 
     Exits with 1 if there are any.
     """
@@ -57,7 +57,7 @@ def _print_trials(trials: tuple["Trial", ...]) -> None:
     for trial in trials:
         counts = (f"{count:,}" for count in (trial.counted, trial.live, trial.visible))
         inference = f"{trial.inference_ms:.2f} ms" if trial.inference_ms else "-"
-        camera, time = f"{trial.azimuth_degrees:.0f} deg", f"{trial.time_seconds:.3g} s"
+        camera, time = f"{trial.azimuth_degrees:.0f} deg", f"{trial.time_seconds:.4g} s"
         typer.echo(row(camera, time, *counts, inference))
     if times_ms := [trial.inference_ms for trial in trials if trial.inference_ms]:
         median_ms, longest_ms = statistics.median(times_ms), max(times_ms)

@@ -12,6 +12,8 @@ from splatserve.scene.errors import InvalidArgumentError, ModelError
 
 
 class Precision(enum.StrEnum):
+    """Repeated here because the settings' own would import NumPy for `--help`."""
+
     FLOAT32 = "float32"
     FLOAT16 = "float16"
     INT8 = "int8"

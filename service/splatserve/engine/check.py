@@ -1,4 +1,4 @@
-"""Tries a model at several times and from several sides, and looks for authors' mistakes."""
+"""Tries a generator at several times and from several sides, and looks for authors' mistakes."""
 
 import itertools
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from splatserve.engine.engine import Engine
 from splatserve.scene import framing
 from splatserve.scene.camera import Camera
-from splatserve.scene.errors import SplatserveError
+from splatserve.scene.errors import ModelError, SplatserveError, quoted
 from splatserve.scene.info import ModelInfo
 from splatserve.scene.request import Encoding, FrameRequest, Instance, Output, Scene, Shot
 from splatserve.scene.splats import ColorMode, Splats
@@ -69,8 +69,10 @@ class _Rows:
 def check_model(engine: Engine, name: str) -> Report:
     """A model that does not load is an error; one that fails in a trial is a finding."""
     info = engine.describe(name).result()
+    if info.generator is None:
+        raise ModelError(f"{quoted(name)} is a splat file; only generators can be checked")
     trials, findings = [], dict[object, str]()
-    for azimuth_degrees, shot in _shots(info):
+    for azimuth_degrees, shot in _shots(info, info.generator.duration_seconds):
         when = f"at {shot.time_seconds:g} s, " if info.dynamic else ""
         request = FrameRequest(Scene([Instance(name)]), shot, Output(Encoding.RAW))
         try:
@@ -98,9 +100,8 @@ def check_model(engine: Engine, name: str) -> Report:
     return Report(info, tuple(trials), tuple(findings.values()))
 
 
-def _shots(info: ModelInfo) -> list[tuple[float, Shot]]:
+def _shots(info: ModelInfo, duration_seconds: float) -> list[tuple[float, Shot]]:
     cameras = framing.orbit(info.bounds, info.up, _PICTURE, _CAMERAS)
-    duration_seconds = info.generator.duration_seconds if info.generator else 1.0
     phases = _PHASES if info.dynamic else _PHASES[:1]
     # Time changes fastest, so that no trial can reuse the run before it.
     return [
@@ -140,7 +141,7 @@ def _raw_opacity(rows: _Rows) -> str:
 def _not_covariances(rows: _Rows) -> str:
     xx, xy, xz, yy, yz, zz = rows.geometry[:, 4:].T.astype(float)
     # Rounding leaves flat splats slightly indefinite, so only a gross breach counts.
-    slack = 0.1 * np.maximum.reduce([xx, yy, zz, np.zeros_like(xx)]) + _FLOAT16_STEP
+    slack = 0.1 * np.maximum.reduce([xx, yy, zz, np.zeros_like(xx)]) + _covariance_step(rows.info)
     impossible = np.minimum.reduce([xx, yy, zz]) < -slack
     for first, second, between in ((xx, yy, xy), (xx, zz, xz), (yy, zz, yz)):
         impossible |= between**2 > (first + slack) * (second + slack)
@@ -150,6 +151,13 @@ def _not_covariances(rows: _Rows) -> str:
         f"columns 4 to 9 are not a covariance in {share:.0%} of the live splats; they must be "
         "xx xy xz yy yz zz of R diag(scales^2) R^T, not scales or quaternions"
     )
+
+
+def _covariance_step(info: ModelInfo) -> float:
+    """The coarsest spacing of covariance values near zero."""
+    outputs = info.generator.outputs if info.generator else ()
+    scale = next((output.scale for output in outputs if output.role == "geometry"), ())
+    return max(map(abs, scale[4:] or scale), default=_FLOAT16_STEP)
 
 
 def _oversized(rows: _Rows) -> str:
@@ -176,10 +184,8 @@ def _underflow(rows: _Rows) -> str:
         return ""
     if precision == "float32":
         return f"the covariance is zero in {share:.0%} of the live splats, which draws them as dots"
-    return (
-        f"the covariance underflows {precision} in {share:.0%} of the live splats; "
-        "output float32, or scale the model up"
-    )
+    fix = "output float32, or scale the model up" if precision == "float16" else "output floats"
+    return f"the covariance underflows {precision} in {share:.0%} of the live splats; {fix}"
 
 
 def _byte_colors(rows: _Rows) -> str:
