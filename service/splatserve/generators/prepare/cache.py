@@ -124,7 +124,7 @@ class Cache:
         settled = time.time() - status.st_ctime > _SETTLED_SECONDS
         if status.st_size < _SMALLEST_MEMOIZED_BYTES or not settled:
             return read()
-        return self.memoized(key_of("digest", str(path.absolute()), stamp(path)), read)
+        return self.memoized(key_of("digest", stamp(path)), read)
 
     def memoized(self, key: str, compute: Callable[[], T]) -> T:
         """`compute` returns plain JSON data."""
