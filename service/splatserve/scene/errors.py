@@ -50,6 +50,20 @@ class ModelError(SplatserveError):
     reason = "BAD_MODEL"
 
 
+class UnauthenticatedError(SplatserveError):
+    """The call carries no token, or one that the server does not know."""
+
+    status = "UNAUTHENTICATED"
+    reason = "UNAUTHENTICATED"
+
+
+class PermissionDeniedError(SplatserveError):
+    """The server knows the caller, but does not allow this call."""
+
+    status = "PERMISSION_DENIED"
+    reason = "PERMISSION_DENIED"
+
+
 class ResourceExhaustedError(SplatserveError):
     """There is no memory or queue space for this request now."""
 

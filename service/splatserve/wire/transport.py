@@ -1,8 +1,62 @@
 """What both ends of a connection agree on."""
 
+import ipaddress
+import re
+from pathlib import Path
+
 from splatserve.scene import limits
+from splatserve.scene.errors import InvalidArgumentError, quoted
 
 # The longest sequence, with every camera given in full (about 200 bytes a shot).
 MAX_REQUEST_BYTES = 32 << 20
 # The largest raw frame, with room for a PNG of noise, which is slightly larger.
 MAX_RESPONSE_BYTES = 4 * limits.MAX_PIXELS
+
+AUTHORIZATION_KEY = "authorization"
+# Holds the first model's name, percent-encoded, so that a proxy can route by it.
+MODEL_KEY = "splatserve-model"
+
+# During a call each end pings, so that a peer that vanished ends the call instead of hanging it.
+KEEPALIVE_OPTIONS = (
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.ping_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),  # a paused stream may stay quiet for ever
+)
+# By default a server hangs up on a client that pings more often than every five minutes.
+SERVER_KEEPALIVE_OPTIONS = (
+    *KEEPALIVE_OPTIONS,
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.min_ping_interval_without_data_ms", 500),
+)
+
+_TOKEN = re.compile(r"[A-Za-z0-9._~+/-]{1,2048}={0,2}")  # RFC 6750's alphabet
+
+
+def check_token(token: object, field: str) -> None:
+    """Unlike other checks, this one never shows the value."""
+    if not (isinstance(token, str) and _TOKEN.fullmatch(token)):
+        raise InvalidArgumentError(
+            "a token is 1 to 2048 letters, digits and characters of -._~+/, with no white space",
+            field,
+        )
+
+
+def read_pem(path: str | Path | None, field: str) -> bytes | None:
+    if path is None:
+        return None
+    try:
+        content = Path(path).read_bytes()
+    except OSError as error:
+        problem = f"cannot read {quoted(str(path), 300)}: {error.strerror}"
+        raise InvalidArgumentError(problem, field) from error
+    if b"-----BEGIN " not in content:
+        raise InvalidArgumentError(f"{quoted(str(path), 300)} is not a PEM file", field)
+    return content
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
