@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/footprint.h"
+#include "common/params.h"
 
 constexpr float kMaxAlpha = 0.99f;
 constexpr float kMinTransmittance = 1e-4f;
@@ -14,33 +15,54 @@ struct Pixel {
   Vec3<Real> color;
 };
 
+// The rest of a pixel. Blending touches only what its features name.
 template <class Real>
-SPLAT_FN auto is_open(const Pixel<Real>& pixel) {
+struct PixelExtras {
+  Real occluder_depth;
+  Real depth_sum;
+  Real median_depth, median_id;
+  Vec3<Real> normal_sum;
+};
+
+// A splat, as one pixel meets it.
+template <class Real>
+struct Sample {
+  Real log2_alpha;
+  Vec3<Real> color;
+  Real depth, instance_id;
+  Vec3<Real> normal;
+};
+
+template <class Real>
+SPLAT_FN Truth<Real> is_open(const Pixel<Real>& pixel) {
   return pixel.transmittance > 0.0f;
 }
 
 template <class Real>
-SPLAT_FN void blend(Pixel<Real>& pixel, Real log2_alpha, const Vec3<Real>& color) {
-  const Real zero = 0.0f;
-  const Real alpha =
-      select(log2_alpha >= kLog2MinAlpha, minimum(exp_2(log2_alpha), Real(kMaxAlpha)), zero);
-  const Real covered = alpha * pixel.transmittance;
-  const Real remaining = pixel.transmittance - covered;
-  const auto accepted = remaining > kMinTransmittance;
-  const Real weight = select(accepted, covered, zero);
-  pixel.color = {pixel.color.x + weight * color.x, pixel.color.y + weight * color.y,
-                 pixel.color.z + weight * color.z};
-  pixel.transmittance = select(accepted, remaining, negative_magnitude(pixel.transmittance));
+SPLAT_FN void add_weighted(Vec3<Real>& sum, Real weight, const Vec3<Real>& value) {
+  sum = {sum.x + weight * value.x, sum.y + weight * value.y, sum.z + weight * value.z};
 }
 
-// The pixel over the background, as levels from 0 to 255.
-template <class Real>
-SPLAT_FN auto levels_of(const Pixel<Real>& pixel, const float (&background)[3]) {
-  const auto level = [&](Real sum, float behind) {
-    const Real value = sum + magnitude(pixel.transmittance) * behind;
-    return to_int(minimum(value, Real(1.0f)) * 255.0f + 0.5f);
-  };
-  return Vec3<decltype(to_int(Real()))>{level(pixel.color.x, background[0]),
-                                        level(pixel.color.y, background[1]),
-                                        level(pixel.color.z, background[2])};
+template <int kFeatures, class Real>
+SPLAT_FN void blend(Pixel<Real>& pixel, PixelExtras<Real>& extras, const Sample<Real>& splat) {
+  const Real before = pixel.transmittance, zero = 0.0f;
+  const Real alpha = select(splat.log2_alpha >= kLog2MinAlpha,
+                            minimum(exp_2(splat.log2_alpha), Real(kMaxAlpha)), zero);
+  const Real covered = alpha * before, remaining = before - covered;
+  auto accepted = remaining > kMinTransmittance;
+  // Splats come in depth order, so the first behind the occluder closes the pixel.
+  if constexpr (kFeatures & kOccluder) accepted = accepted && splat.depth < extras.occluder_depth;
+  const Real weight = select(accepted, covered, zero);
+  pixel.transmittance = select(accepted, remaining, negative_magnitude(before));
+  add_weighted(pixel.color, weight, splat.color);
+
+  if constexpr (kFeatures & kExpectedDepth) {
+    extras.depth_sum = extras.depth_sum + weight * splat.depth;
+  }
+  if constexpr (kFeatures & kMedian) {
+    // If any splat takes the pixel below one half, it is the last to find it above.
+    extras.median_depth = select(before >= 0.5f, splat.depth, extras.median_depth);
+    extras.median_id = select(before >= 0.5f, splat.instance_id, extras.median_id);
+  }
+  if constexpr (kFeatures & kNormals) add_weighted(extras.normal_sum, weight, splat.normal);
 }

@@ -54,7 +54,7 @@ SPLAT_FN Interval<Real> span_between(const Outline<Real>& outline, float top, fl
   const Real last_dy = minimum(bottom - outline.y, outline.half_height);
   const auto half_length = [&](Real dy) {
     const Real squared = (outline.half_height - dy) * (outline.half_height + dy);
-    return outline.aspect * rough_square_root(maximum(squared, Real(1e-20f)));
+    return outline.aspect * rough_square_root(clamped(squared, Real(1e-20f), Real(1e38f)));
   };
   // Each side is convex, so it peaks at the allowed height nearest to its overall peak.
   const Real left_dy = clamped(-outline.rightmost_dy, first_dy, last_dy);

@@ -22,6 +22,11 @@ using u32 = unsigned int;
 using u64 = unsigned long long;
 
 constexpr float kLargestFloat = 3.402823466e38f;
+constexpr float kPi = 3.14159265f;
+
+// What comparing two Reals gives: a bool, or a truth value per lane.
+template <class Real>
+using Truth = decltype(Real() < Real());
 
 SPLAT_FN float select(bool condition, float yes, float no) { return condition ? yes : no; }
 SPLAT_FN float minimum(float a, float b) { return fminf(a, b); }
@@ -55,4 +60,14 @@ struct Vec3 {
 template <class Real>
 SPLAT_FN Real dot(const Vec3<Real>& a, const Vec3<Real>& b) {
   return a.x * b.x + a.y * b.y + a.z * b.z;
+}
+
+template <class Real>
+SPLAT_FN Vec3<Real> scaled(const Vec3<Real>& v, Real factor) {
+  return {v.x * factor, v.y * factor, v.z * factor};
+}
+
+template <class Real>
+SPLAT_FN Vec3<Real> normalized(const Vec3<Real>& v) {
+  return scaled(v, 1.0f / square_root(dot(v, v)));
 }

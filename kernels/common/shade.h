@@ -1,7 +1,7 @@
 // From a colour row to the colour that the camera sees.
 #pragma once
 
-#include "common/params.h"
+#include "common/geometry.h"
 
 // In place of an SH degree: the row already holds red, green and blue.
 constexpr int kPlainRgb = -1;
@@ -38,7 +38,7 @@ SPLAT_FN void sh_basis(const Vec3<Real>& direction, Real* basis) {
 template <class Real>
 struct Shade {
   Vec3<Real> color;
-  decltype(Real() < Real()) valid;
+  Truth<Real> valid;
 };
 
 // Column 3k + c of `row` is coefficient k of channel c. The direction is taken in the model's
@@ -48,18 +48,17 @@ SPLAT_FN Shade<Real> shade(const Real* row, const Vec3<Real>& position,
                            const InstanceParams& instance) {
   Vec3<Real> color{row[0], row[1], row[2]};
   if constexpr (kDegree != kPlainRgb) {
-    const float* eye = instance.eye_in_model;
-    const Vec3<Real> ray{position.x - eye[0], position.y - eye[1], position.z - eye[2]};
-    const Real inverse_length = 1.0f / square_root(dot(ray, ray));
-    constexpr int kCoefficients = (kDegree + 1) * (kDegree + 1);
-    Real basis[kCoefficients];
-    sh_basis<kDegree, Real>(
-        {ray.x * inverse_length, ray.y * inverse_length, ray.z * inverse_length}, basis);
+    Real basis[(kDegree + 1) * (kDegree + 1)];
+    sh_basis<kDegree>(sight_in_model(position, instance), basis);
     color = {0.5f, 0.5f, 0.5f};
     SPLAT_UNROLL
-    for (int k = 0; k < kCoefficients; ++k) {
-      color = {color.x + basis[k] * row[3 * k], color.y + basis[k] * row[3 * k + 1],
-               color.z + basis[k] * row[3 * k + 2]};
+    for (int band = 0; band <= kDegree; ++band) {
+      if (band > instance.max_sh_degree) break;
+      SPLAT_UNROLL
+      for (int k = band * band; k < (band + 1) * (band + 1); ++k) {
+        color = {color.x + basis[k] * row[3 * k], color.y + basis[k] * row[3 * k + 1],
+                 color.z + basis[k] * row[3 * k + 2]};
+      }
     }
   }
   const Real zero = 0.0f;

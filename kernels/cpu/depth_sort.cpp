@@ -8,7 +8,6 @@ namespace {
 constexpr u32 kSmallestRadixSort = 48;
 constexpr int kMaxDigitBits = 11;
 
-u32 depth_of(Pair pair) { return pair >> 32; }
 int bit_width(u32 value) { return value == 0 ? 0 : 32 - __builtin_clz(value); }
 
 }  // namespace

@@ -1,7 +1,6 @@
 // The Python binding. backends/cpu/backend.py is its only user.
 
 #include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -14,8 +13,6 @@ namespace nb = nanobind;
 using namespace nb::literals;
 
 namespace {
-
-using Image = nb::ndarray<u8, nb::shape<-1, -1, 3>, nb::c_contig, nb::device::cpu>;
 
 template <class Struct>
 std::vector<Struct> unpack(const nb::bytes& table, size_t count) {
@@ -55,8 +52,8 @@ void make_renderer(Renderer* self, const std::string& instruction_set, unsigned 
   new (self) Renderer(stages_named(instruction_set), threads, pair_budget);
 }
 
-void begin(Renderer& renderer, const nb::bytes& frame) {
-  renderer.begin(unpack<FrameParams>(frame, 1)[0]);
+void begin(Renderer& renderer, const nb::bytes& frame, const nb::bytes& targets) {
+  renderer.begin(unpack<FrameParams>(frame, 1)[0], unpack<FrameTargets>(targets, 1)[0]);
 }
 
 void preprocess(Renderer& renderer, const std::vector<SplatSource>& sources,
@@ -64,14 +61,6 @@ void preprocess(Renderer& renderer, const std::vector<SplatSource>& sources,
   const std::vector<InstanceParams> table = unpack<InstanceParams>(instances, sources.size());
   const nb::gil_scoped_release released;
   renderer.preprocess(sources, table.data());
-}
-
-FrameReport finish(Renderer& renderer, Image image) {
-  if (image.shape(0) != renderer.frame().height || image.shape(1) != renderer.frame().width) {
-    throw nb::value_error("the image is not the frame's size");
-  }
-  const nb::gil_scoped_release released;
-  return renderer.finish(image.data());
 }
 
 }  // namespace
@@ -92,7 +81,7 @@ NB_MODULE(_native, module) {
 
   nb::class_<Renderer>(module, "Renderer")
       .def("__init__", make_renderer, "instruction_set"_a, "threads"_a, "pair_budget"_a)
-      .def("begin", begin, "frame"_a)
+      .def("begin", begin, "frame"_a, "targets"_a)
       .def("preprocess", preprocess, "sources"_a, "instances"_a)
-      .def("finish", finish, "image"_a.noconvert());
+      .def("finish", &Renderer::finish, nb::call_guard<nb::gil_scoped_release>());
 }

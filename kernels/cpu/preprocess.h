@@ -1,6 +1,7 @@
 // Culls, projects and shades kLanes splats at a time.
 #pragma once
 
+#include "common/normal.h"
 #include "common/project.h"
 #include "common/shade.h"
 #include "cpu/records.h"
@@ -8,8 +9,8 @@
 
 namespace {
 
-SPLAT_FN Shade<Floats> shade_rows(const SplatSource& source, u32 first_row,
-                                  const Vec3<Floats>& position, const InstanceParams& instance) {
+Shade<Floats> shade_rows(const SplatSource& source, u32 first_row, const Vec3<Floats>& position,
+                         const InstanceParams& instance) {
   Floats row[kMaxColorColumns];
   load_columns(source.color_type, source.color, source.rows, source.color_columns, first_row,
                quantization_from(source.quantization, source.color_columns, kGeometryColumns), row);
@@ -31,14 +32,27 @@ SPLAT_FN RawInts tile_of(RawInts pixel_column, RawInts pixel_row) {
   return pixel_column >> kTileShift | (pixel_row >> kTileShift) * 0x10000;
 }
 
-u32 preprocess(const FrameParams& frame, const InstanceParams& instance, const SplatSource& source,
-               u32 first_row, u32 end_row, Slots out) {
+// Kept out of line, so that frames without normals pay nothing for it.
+__attribute__((noinline)) void write_surfaces(const Floats (&geometry)[kGeometryColumns],
+                                              const InstanceParams& instance, u32 visible,
+                                              Surface* out) {
+  const Vec3<Floats> normal = normal_of(geometry, instance);
+  for (; visible != 0; visible &= visible - 1) {
+    const int lane = __builtin_ctz(visible);
+    *out++ = {{normal.x.raw[lane], normal.y.raw[lane], normal.z.raw[lane]},
+              static_cast<float>(instance.id)};
+  }
+}
+
+template <LensType kLens>
+u32 preprocess_through(const FrameParams& frame, const InstanceParams& instance,
+                       const SplatSource& source, u32 first_row, u32 end_row, Slots out) {
   u32 count = 0;
   for (u32 row = first_row; row < end_row; row += kLanes) {
     Floats geometry[kGeometryColumns];
     load_columns(source.geometry_type, source.geometry, source.rows, kGeometryColumns, row,
                  quantization_from(source.quantization, source.color_columns, 0), geometry);
-    const Projection<Floats> splat = project(geometry, frame, instance);
+    const Projection<Floats> splat = project<kLens>(geometry, frame, instance);
     const Box<Ints> box = pixel_box(outline_of(splat.footprint), frame.width, frame.height);
     u32 visible = lane_bits(splat.valid && has_cells(box));
     if (end_row - row < kLanes) visible &= (1u << (end_row - row)) - 1;
@@ -46,6 +60,7 @@ u32 preprocess(const FrameParams& frame, const InstanceParams& instance, const S
 
     const Shade<Floats> shaded = shade_rows(source, row, position_of(geometry), instance);
     visible &= lane_bits(shaded.valid);
+    if (out.surfaces) write_surfaces(geometry, instance, visible, out.surfaces + count);
 
     // Every lane is written, and a hidden one is overwritten by the next: no branch to mispredict.
     const Words depth = bits_of(splat.depth);
@@ -60,6 +75,15 @@ u32 preprocess(const FrameParams& frame, const InstanceParams& instance, const S
     });
   }
   return count;
+}
+
+u32 preprocess(const FrameParams& frame, const InstanceParams& instance, const SplatSource& source,
+               u32 first_row, u32 end_row, Slots out) {
+  constexpr decltype(&preprocess) kByLens[] = {
+      preprocess_through<kPinhole>, preprocess_through<kDistortedPinhole>,
+      preprocess_through<kFisheye>, preprocess_through<kOrthographic>,
+      preprocess_through<kEquirectangular>};
+  return kByLens[frame.lens](frame, instance, source, first_row, end_row, out);
 }
 
 }  // namespace

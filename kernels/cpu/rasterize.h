@@ -6,30 +6,12 @@
 // few blocks, so a loop per splat would spend its time on mispredicted exits.
 #pragma once
 
-#include "common/blend.h"
 #include "cpu/records.h"
+#include "cpu/tile.h"
 
 namespace {
 
-constexpr int kBlockSize = 4;
-constexpr int kBlocksPerSide = kTileSize / kBlockSize;
-constexpr int kBlocks = kBlocksPerSide * kBlocksPerSide;
-constexpr int kVectorsPerBlock = kBlockSize * kBlockSize / kLanes;
 constexpr u32 kBatchSize = 64;
-
-// The centres of a tile's pixels, block by block.
-struct alignas(64) PixelCentres {
-  float x[kTileSize * kTileSize], y[kTileSize * kTileSize];
-
-  constexpr PixelCentres() : x(), y() {
-    for (int i = 0; i < kTileSize * kTileSize; ++i) {
-      const int block = i / (kBlockSize * kBlockSize);
-      x[i] = block % kBlocksPerSide * kBlockSize + i % kBlockSize + 0.5f;
-      y[i] = block / kBlocksPerSide * kBlockSize + i / kBlockSize % kBlockSize + 0.5f;
-    }
-  }
-};
-constexpr PixelCentres kCentres;
 
 // At (x, y) in the tile, log2(alpha) = log2_opacity - (p x + q y + u)² - (r y + v)².
 struct alignas(64) Batch {
@@ -37,78 +19,54 @@ struct alignas(64) Batch {
   float log2_opacity[kBatchSize];
   float red[kBatchSize], green[kBatchSize], blue[kBatchSize];
   u32 upper_blocks[kBatchSize], lower_blocks[kBatchSize];
+  float depth[kBatchSize];
+  Surface surfaces[kBatchSize];
 };
 
 class TileRasterizer {
  public:
-  TileRasterizer(const FrameParams& frame, u32 tile_column, u32 tile_row)
-      : frame_(frame), left_(tile_column * kTileSize), top_(tile_row * kTileSize) {
-    // Pixels beyond the image start closed.
-    const float columns = frame.width - left_, rows = frame.height - top_;
-    for (int i = 0; i < kBlocks * kVectorsPerBlock; ++i) {
-      const Mask inside = centre_x(i) < columns && centre_y(i) < rows;
-      pixels_[i] = {select(inside, 1.0f, -1.0f), {0.0f, 0.0f, 0.0f}};
-    }
-  }
+  TileRasterizer(Tile& tile, const Slots& slots) : tile_(tile), slots_(slots) {}
 
-  void blend_all(const Pair* pairs, u32 count, const SplatRecord* records) {
+  void blend_all(const Pair* pairs, u32 count) {
+    const auto blend_steps = blend_steps_for(std::make_integer_sequence<int, kAllFeatures + 1>());
     for (u32 first = 0; first < count; first += kBatchSize) {
-      const u64 open = open_blocks();
+      const u64 open = tile_.open_blocks();
       if (open == 0) return;
       const u32 size = count - first < kBatchSize ? count - first : kBatchSize;
       for (u32 next = first + size; next < first + size + kBatchSize && next < count; ++next) {
-        __builtin_prefetch(&records[static_cast<u32>(pairs[next])]);
+        __builtin_prefetch(&slots_.records[slot_of(pairs[next])]);
       }
-      load_batch(pairs + first, size, records);
-      blend_steps(list_steps(size, open));
-    }
-  }
-
-  void write(u8* image) const {
-    u32 packed[kTileSize][kTileSize];
-    for (int i = 0; i < kBlocks * kVectorsPerBlock; ++i) {
-      const Vec3<Ints> levels = levels_of(pixels_[i], frame_.background);
-      const RawInts rgb = levels.x.raw | levels.y.raw << 8 | levels.z.raw << 16;
-      const int x = kCentres.x[i * kLanes], y = kCentres.y[i * kLanes];
-      for (int row = 0; row < kLanes / kBlockSize; ++row) {
-        memcpy(&packed[y + row][x], reinterpret_cast<const int*>(&rgb) + row * kBlockSize,
-               kBlockSize * sizeof(u32));
-      }
-    }
-    const u32 columns = frame_.width - left_ < kTileSize ? frame_.width - left_ : kTileSize;
-    const u32 rows = frame_.height - top_ < kTileSize ? frame_.height - top_ : kTileSize;
-    for (u32 y = 0; y < rows; ++y) {
-      // Four-byte stores that overlap, but never into the next tile.
-      u8* out = image + (u64{top_ + y} * frame_.width + left_) * 3;
-      for (u32 x = 0; x + 1 < columns; ++x) memcpy(out + 3 * x, &packed[y][x], 4);
-      memcpy(out + 3 * (columns - 1), &packed[y][columns - 1], 3);
+      load_batch(pairs + first, size);
+      if (tile_.features != 0) load_extras(pairs + first, size);
+      (this->*blend_steps)(list_steps(size, open));
     }
   }
 
  private:
-  SPLAT_FN Floats centre_x(u32 vector) { return load<RawFloats>(kCentres.x + vector * kLanes); }
-  SPLAT_FN Floats centre_y(u32 vector) { return load<RawFloats>(kCentres.y + vector * kLanes); }
+  using BlendSteps = void (TileRasterizer::*)(u32);
 
-  u64 open_blocks() const {
-    u64 open = 0;
-    for (int block = 0; block < kBlocks; ++block) {
-      u32 lanes = 0;
-      for (int i = 0; i < kVectorsPerBlock; ++i) {
-        lanes |= lane_bits(is_open(pixels_[block * kVectorsPerBlock + i]));
-      }
-      open |= u64{lanes != 0} << block;
-    }
-    return open;
+  template <int... kFeatures>
+  BlendSteps blend_steps_for(std::integer_sequence<int, kFeatures...>) const {
+    constexpr BlendSteps kVariants[] = {&TileRasterizer::blend_steps<kFeatures>...};
+    return kVariants[tile_.features];
   }
 
-  void load_batch(const Pair* pairs, u32 size, const SplatRecord* records) {
+  void load_extras(const Pair* pairs, u32 size) {
+    for (u32 i = 0; i < size; ++i) batch_.depth[i] = __builtin_bit_cast(float, depth_of(pairs[i]));
+    if (!(tile_.features & (kMedian | kNormals))) return;
+    for (u32 i = 0; i < size; ++i) {
+      batch_.surfaces[i] = slots_.surfaces ? slots_.surfaces[slot_of(pairs[i])] : Surface{};
+    }
+  }
+
+  void load_batch(const Pair* pairs, u32 size) {
     for (u32 first = 0; first < size; first += kLanes) {
       const RecordVector loaded([&](u32 lane) -> const SplatRecord& {
-        return records[static_cast<u32>(pairs[first + lane < size ? first + lane : first])];
+        return slots_.records[slot_of(pairs[first + lane < size ? first + lane : first])];
       });
       Footprint<Floats> splat = loaded.footprint();
-      splat.x = splat.x - static_cast<float>(left_);
-      splat.y = splat.y - static_cast<float>(top_);
+      splat.x = splat.x - static_cast<float>(tile_.left);
+      splat.y = splat.y - static_cast<float>(tile_.top);
 
       const Outline<Floats> outline = outline_of(splat);
       Words blocks[2] = {};
@@ -157,37 +115,46 @@ class TileRasterizer {
     return count;
   }
 
+  template <int kFeatures>
   void blend_steps(u32 count) {
+    Tile& tile = tile_;
     for (u32 step = 0; step < count; ++step) {
       const u32 splat = steps_[step] / kBlocks, block = steps_[step] % kBlocks;
       const Floats p = batch_.p[splat], q = batch_.q[splat], r = batch_.r[splat];
       const Floats u = batch_.u[splat], v = batch_.v[splat], peak = batch_.log2_opacity[splat];
-      const Vec3<Floats> color{batch_.red[splat], batch_.green[splat], batch_.blue[splat]};
+      Sample<Floats> sample{{}, {batch_.red[splat], batch_.green[splat], batch_.blue[splat]}};
+      if constexpr (kFeatures != 0) sample.depth = batch_.depth[splat];
+      if constexpr (kFeatures & (kMedian | kNormals)) {
+        const Surface& surface = batch_.surfaces[splat];
+        sample.instance_id = surface.instance_id;
+        sample.normal = {surface.normal.x, surface.normal.y, surface.normal.z};
+      }
+
       const Floats top_across = p * centre_x(block * kVectorsPerBlock) + u;
       SPLAT_UNROLL
       for (u32 i = 0; i < kVectorsPerBlock; ++i) {
         const u32 vector = block * kVectorsPerBlock + i;
         const Floats y = centre_y(vector);
         const Floats across = q * y + top_across, down = r * y + v;
-        blend(pixels_[vector], peak - down * down - across * across, color);
+        sample.log2_alpha = peak - down * down - across * across;
+        blend<kFeatures>(tile.pixels[vector], tile.extras[vector], sample);
       }
     }
   }
 
   static constexpr int kStepsAtOnce = 6;
 
-  const FrameParams& frame_;
-  const u32 left_, top_;
-  Pixel<Floats> pixels_[kBlocks * kVectorsPerBlock];
+  Tile& tile_;
+  const Slots slots_;
   Batch batch_;
   u16 steps_[kBatchSize * kBlocks + kStepsAtOnce];
 };
 
-void rasterize(const FrameParams& frame, u32 tile_column, u32 tile_row, const Pair* pairs,
-               u32 count, const SplatRecord* records, u8* image) {
-  TileRasterizer tile(frame, tile_column, tile_row);
-  tile.blend_all(pairs, count, records);
-  tile.write(image);
+void rasterize(const FrameParams& frame, const FrameTargets& targets, u32 tile_column, u32 tile_row,
+               const Pair* pairs, u32 count, const Slots& slots) {
+  Tile tile(frame, targets, tile_column, tile_row);
+  TileRasterizer(tile, slots).blend_all(pairs, count);
+  tile.write();
 }
 
 }  // namespace

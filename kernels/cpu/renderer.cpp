@@ -30,14 +30,16 @@ class Stopwatch {
 Renderer::Renderer(const SimdStages& stages, unsigned threads, u64 pair_budget)
     : stages_(stages), pair_budget_(pair_budget), pool_(threads), threads_(pool_.size()) {}
 
-void Renderer::begin(const FrameParams& frame) {
+void Renderer::begin(const FrameParams& frame, const FrameTargets& targets) {
   frame_ = frame;
+  targets_ = targets;
   slot_count_ = 0;
   runs_.clear();
 }
 
 Slots Renderer::slots_from(u32 slot) const {
-  return {records_.data() + slot, depths_.data() + slot, boxes_.data() + slot};
+  return {records_.data() + slot, depths_.data() + slot, boxes_.data() + slot,
+          needs_surfaces() ? surfaces_.data() + slot : nullptr};
 }
 
 void Renderer::preprocess(const std::vector<SplatSource>& sources,
@@ -60,6 +62,7 @@ void Renderer::preprocess(const std::vector<SplatSource>& sources,
   records_.reserve(slot_count_, slots_in_use);
   depths_.reserve(slot_count_, slots_in_use);
   boxes_.reserve(slot_count_, slots_in_use);
+  if (needs_surfaces()) surfaces_.reserve(slot_count_, slots_in_use);
 
   pool_.for_each(tasks.size(), [&](size_t index, unsigned) {
     const Task& task = tasks[index];
@@ -69,7 +72,7 @@ void Renderer::preprocess(const std::vector<SplatSource>& sources,
   });
 }
 
-FrameReport Renderer::finish(u8* image) {
+FrameReport Renderer::finish() {
   FrameReport report;
   for (const SlotRun& run : runs_) report.visible_splats += run.count;
 
@@ -81,12 +84,12 @@ FrameReport Renderer::finish(u8* image) {
 
   for (Band band{0, 0}; band.end_tile < binning_.tiles(); ++report.bands) {
     band = binning_.band_from(band.end_tile, pair_budget_);
-    draw_band(band, image, report);
+    draw_band(band, report);
   }
   return report;
 }
 
-void Renderer::draw_band(Band band, u8* image, FrameReport& report) {
+void Renderer::draw_band(Band band, FrameReport& report) {
   Stopwatch watch;
   binning_.fill(band);
 
@@ -109,8 +112,8 @@ void Renderer::draw_band(Band band, u8* image, FrameReport& report) {
     state.spare_pairs.reserve(count);
     const Pair* sorted = sort_by_depth(binning_.pairs_in(tile), state.spare_pairs.data(), count);
     state.sort_ms += tile_watch.lap_ms();
-    stages_.rasterize(frame_, tile % columns, tile / columns, sorted, count, records_.data(),
-                      image);
+    stages_.rasterize(frame_, targets_, tile % columns, tile / columns, sorted, count,
+                      slots_from(0));
     state.rasterize_ms += tile_watch.lap_ms();
   });
 

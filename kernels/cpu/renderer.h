@@ -16,15 +16,13 @@ class Renderer {
   // A frame with more than `pair_budget` tile pairs is drawn in bands.
   Renderer(const SimdStages& stages, unsigned threads, u64 pair_budget);
 
-  void begin(const FrameParams& frame);
+  // The targets must last until `finish` has filled them.
+  void begin(const FrameParams& frame, const FrameTargets& targets);
 
   // Adds instances[i] of sources[i] to the frame. The sources may change once this returns.
   void preprocess(const std::vector<SplatSource>& sources, const InstanceParams* instances);
 
-  // Writes height x width x 3 bytes.
-  FrameReport finish(u8* image);
-
-  const FrameParams& frame() const { return frame_; }
+  FrameReport finish();
 
  private:
   struct alignas(64) ThreadState {
@@ -32,8 +30,9 @@ class Renderer {
     double sort_ms, rasterize_ms;
   };
 
+  bool needs_surfaces() const { return targets_.normals || targets_.instance_ids; }
   Slots slots_from(u32 slot) const;
-  void draw_band(Band band, u8* image, FrameReport& report);
+  void draw_band(Band band, FrameReport& report);
 
   const SimdStages& stages_;
   const u64 pair_budget_;
@@ -42,10 +41,12 @@ class Renderer {
   Binning binning_{pool_};
 
   FrameParams frame_{};
+  FrameTargets targets_{};
   u32 slot_count_ = 0;
   std::vector<SlotRun> runs_;
   std::vector<u32> tile_order_;
   Buffer<SplatRecord> records_;
   Buffer<u32> depths_;
   Buffer<TileBox> boxes_;
+  Buffer<Surface> surfaces_;
 };

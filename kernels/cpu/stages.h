@@ -35,10 +35,13 @@ struct Slots {
   SplatRecord* records;
   u32* depths;  // float bits, which order as the depths do because those are positive
   TileBox* boxes;
+  Surface* surfaces;  // null unless the frame needs them
 };
 
 // A splat in a tile's list: depth << 32 | slot.
 using Pair = u64;
+SPLAT_FN u32 depth_of(Pair pair) { return pair >> 32; }
+SPLAT_FN u32 slot_of(Pair pair) { return static_cast<u32>(pair); }
 
 struct SimdStages {
   const char* name;
@@ -48,9 +51,9 @@ struct SimdStages {
   u32 (*preprocess)(const FrameParams& frame, const InstanceParams& instance,
                     const SplatSource& source, u32 first_row, u32 end_row, Slots out);
 
-  // Blends depth-sorted pairs into one tile of the RGB8 image.
-  void (*rasterize)(const FrameParams& frame, u32 tile_column, u32 tile_row, const Pair* pairs,
-                    u32 count, const SplatRecord* records, u8* image);
+  // Blends depth-sorted pairs into one tile of the targets.
+  void (*rasterize)(const FrameParams& frame, const FrameTargets& targets, u32 tile_column,
+                    u32 tile_row, const Pair* pairs, u32 count, const Slots& slots);
 };
 
 extern const SimdStages baseline_stages, avx2_stages, avx512_stages;

@@ -1,7 +1,9 @@
 // Culls, projects and shades a model's splats: a thread per row, and a grid row per instance.
 //
 // Specialised by GEOMETRY_TYPE and COLOR_TYPE (ElementType), COLOR_COLUMNS, SH_DEGREE (or
-// kPlainRgb) and WIDE_COUNT (whether the count has 64 bits).
+// kPlainRgb), WIDE_COUNT (whether the count has 64 bits), LENS (LensType) and SURFACES (whether to
+// write them).
+#include "common/normal.h"
 #include "common/project.h"
 #include "common/shade.h"
 #include "cuda/frame.cuh"
@@ -29,7 +31,7 @@ SPLAT_FN TileBox tiles_under(const Box<int>& pixels) {
           static_cast<u16>((pixels.rows.end + kTileHeight - 1) / kTileHeight)};
 }
 
-// Instance i fills slots [i * capacity, (i + 1) * capacity) of the three output arrays. A slot
+// Instance i fills slots [i * capacity, (i + 1) * capacity) of the output arrays. A slot
 // follows from the row alone, so ties in depth never depend on scheduling.
 extern "C" __global__ void __launch_bounds__(kThreads)
     preprocess(const GeometryElement* __restrict__ geometry, const ColorElement* __restrict__ color,
@@ -37,18 +39,18 @@ extern "C" __global__ void __launch_bounds__(kThreads)
                const float* __restrict__ quantization, const FrameParams* __restrict__ frame,
                const InstanceParams* __restrict__ instances, u32* __restrict__ depth_keys,
                SplatRecord* __restrict__ records, TileBox* __restrict__ boxes,
-               FrameStatus* status) {
+               Surface* __restrict__ surfaces, FrameStatus* status) {
   const u32 row = blockIdx.x * kThreads + threadIdx.x;
   if (row >= capacity) return;
   const u32 rows = live_rows(count, capacity), slot = blockIdx.y * capacity + row;
-  if (row == 0) atomicAdd(&status->splats, rows);
+  const InstanceParams& instance = instances[blockIdx.y];
+  if (row == 0 && !instance.wrapped) atomicAdd(&status->splats, rows);
 
   u32 depth_key = kHidden;
   if (row < rows) {
-    const InstanceParams& instance = instances[blockIdx.y];
     float geometry_row[kGeometryColumns];
     load_row(geometry, row, quantization_from(quantization, COLOR_COLUMNS, 0), geometry_row);
-    const Projection<float> splat = project(geometry_row, *frame, instance);
+    const Projection<float> splat = project<LensType{LENS}>(geometry_row, *frame, instance);
     const Box<int> pixels = pixel_box(outline_of(splat.footprint), frame->width, frame->height);
 
     // Colour is most of a splat's bytes, so it is read only for those that are seen.
@@ -60,6 +62,9 @@ extern "C" __global__ void __launch_bounds__(kThreads)
       if (shaded.valid) {
         records[slot] = {splat.footprint, shaded.color, splat.depth};
         boxes[slot] = tiles_under(pixels);
+        if (SURFACES) {
+          surfaces[slot] = {normal_of(geometry_row, instance), static_cast<float>(instance.id)};
+        }
         depth_key = __float_as_uint(splat.depth);  // positive floats order as their bits do
       }
     }

@@ -4,7 +4,9 @@
 // The block walks its tile's pairs in depth order, and packs those that touch the patch into a
 // batch in shared memory. A warp then blends only the splats that touch its quarter. The block
 // stops as soon as all its pixels are opaque.
-#include "common/blend.h"
+//
+// Specialised by FEATURES, a set of Feature bits.
+#include "common/resolve.h"
 #include "cuda/block_scan.cuh"
 #include "cuda/frame.cuh"
 
@@ -18,11 +20,22 @@ struct __align__(16) BatchSplat {
   float p, q, u, log2_opacity;
   float r, v;
   Vec3<float> color;
+  float depth;
 };
+
+constexpr bool kKeepsSurfaces = FEATURES & (kMedian | kNormals);
 
 struct Batch {
   BatchSplat splats[kThreads];
   u32 quarters[kThreads];  // a bit for each warp that the splat touches
+  Surface surfaces[kKeepsSurfaces ? kThreads : 1];
+};
+
+struct ThreadPixels {
+  Pixel<float> pixel[2];
+  PixelExtras<float> extras[2];
+
+  __device__ bool any_open() const { return is_open(pixel[0]) || is_open(pixel[1]); }
 };
 
 // Packs the slots of those pairs in [first, end) that have `patch_bit`, and returns their number.
@@ -45,30 +58,60 @@ SPLAT_FN u32 select_pairs(const u32* __restrict__ keys, const u32* __restrict__ 
   return count;
 }
 
-SPLAT_FN void load_into(Batch& batch, const SplatRecord& record, float left, float top) {
+// `surfaces` is null if the median's depth is wanted without its instance.
+SPLAT_FN void load_into(Batch& batch, u32 slot, const SplatRecord* __restrict__ records,
+                        const Surface* __restrict__ surfaces, float left, float top) {
+  const SplatRecord record = records[slot];
   const Footprint<float>& splat = record.footprint;
   const float x = splat.x - left, y = splat.y - top;
-  batch.splats[threadIdx.x] = {
-      splat.p,      splat.q,     -(splat.p * x + splat.q * y), splat.log2_opacity, splat.r,
-      -splat.r * y, record.color};
+  const float u = -(splat.p * x + splat.q * y), v = -splat.r * y;
+  batch.splats[threadIdx.x] = {splat.p, splat.q,      u,           splat.log2_opacity, splat.r,
+                               v,       record.color, record.depth};
   batch.quarters[threadIdx.x] = cell_mask<kQuarterSize, 2, 2>(splat, left, top);
+  if (kKeepsSurfaces) batch.surfaces[threadIdx.x] = surfaces ? surfaces[slot] : Surface{};
 }
 
 // (x, y) is the centre of the thread's left pixel.
-SPLAT_FN void blend_batch(const Batch& batch, u32 size, float x, float y,
-                          Pixel<float> (&pixels)[2]) {
+SPLAT_FN void blend_batch(const Batch& batch, u32 size, float x, float y, ThreadPixels& own) {
   const u32 warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
   for (u32 first = 0; first < size; first += kWarpSize) {
-    if (!__any_sync(kFullWarp, is_open(pixels[0]) || is_open(pixels[1]))) return;
+    if (!__any_sync(kFullWarp, own.any_open())) return;
     const bool touches = first + lane < size && (batch.quarters[first + lane] >> warp & 1);
     for (u32 todo = __ballot_sync(kFullWarp, touches); todo != 0; todo &= todo - 1) {
-      const BatchSplat splat = batch.splats[first + __ffs(todo) - 1];
+      const u32 index = first + __ffs(todo) - 1;
+      const BatchSplat splat = batch.splats[index];
+      const Surface surface = kKeepsSurfaces ? batch.surfaces[index] : Surface{};
       const float down = splat.r * y + splat.v, row_peak = splat.log2_opacity - down * down;
-      const float across = splat.p * x + splat.q * y + splat.u, next = across + splat.p;
-      blend(pixels[0], row_peak - across * across, splat.color);
-      blend(pixels[1], row_peak - next * next, splat.color);
+      float across = splat.p * x + splat.q * y + splat.u;
+      SPLAT_UNROLL
+      for (int i = 0; i < 2; ++i, across += splat.p) {
+        blend<FEATURES, float>(own.pixel[i], own.extras[i],
+                               {row_peak - across * across, splat.color, splat.depth,
+                                surface.instance_id, surface.normal});
+      }
     }
   }
+}
+
+SPLAT_FN void write_pixel(const FrameTargets& out, u32 index, const float (&background)[3],
+                          const Pixel<float>& pixel, const PixelExtras<float>& extras) {
+  Vec3<float> behind{background[0], background[1], background[2]};
+  if ((FEATURES & kOccluder) && out.occluder_color) {
+    const u8* const levels = out.occluder_color + 3 * index;
+    behind = {levels[0] / 255.0f, levels[1] / 255.0f, levels[2] / 255.0f};
+  }
+  const Vec3<float> color = out.transparent ? straight_color(pixel) : opaque_color(pixel, behind);
+  u8* const levels = out.color + (out.transparent ? 4 : 3) * index;
+  levels[0] = level_of(color.x), levels[1] = level_of(color.y), levels[2] = level_of(color.z);
+  if (out.transparent) levels[3] = level_of(alpha_of(pixel));
+
+  if (out.alpha) out.alpha[index] = alpha_of(pixel);
+  if (FEATURES & kExpectedDepth) out.expected_depth[index] = per_alpha(extras.depth_sum, pixel);
+  if (FEATURES & kMedian) {
+    if (out.median_depth) out.median_depth[index] = if_half_covered(extras.median_depth, pixel);
+    if (out.instance_ids) out.instance_ids[index] = if_half_covered(extras.median_id, pixel);
+  }
+  if (FEATURES & kNormals) reinterpret_cast<Vec3<float>*>(out.normals)[index] = unit_normal(extras);
 }
 
 // The grid covers the patches of `band` that lie in the image.
@@ -76,7 +119,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     rasterize(const FrameParams* __restrict__ frame, TileBox band,
               const Range<u32>* __restrict__ ranges, const u32* __restrict__ pair_keys,
               const u32* __restrict__ pair_slots, const SplatRecord* __restrict__ records,
-              u8* __restrict__ image) {
+              const Surface* __restrict__ surfaces, const FrameTargets* __restrict__ targets) {
   __shared__ u32 selected[kWindowSize];
   __shared__ Batch batch;
 
@@ -90,8 +133,15 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   const auto in_image = [&](int i) {
     return left + x + i < frame->width && top + y < frame->height;
   };
-  // Pixels beyond the image start closed.
-  Pixel<float> pixels[2] = {{in_image(0) ? 1.0f : -1.0f, {}}, {in_image(1) ? 1.0f : -1.0f, {}}};
+  const u32 first_pixel = (top + y) * frame->width + left + x;
+  ThreadPixels own{};
+  SPLAT_UNROLL
+  for (int i = 0; i < 2; ++i) {
+    own.pixel[i].transmittance = in_image(i) ? 1.0f : -1.0f;  // beyond the image, it starts closed
+    if ((FEATURES & kOccluder) && in_image(i)) {
+      own.extras[i].occluder_depth = targets->occluder_depth[first_pixel + i];
+    }
+  }
 
   bool open = true;
   for (u32 window = range.begin; open && window < range.end; window += kWindowSize) {
@@ -100,21 +150,18 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     for (u32 first = 0; open && first < count; first += kThreads) {
       const u32 size = min(count - first, u32{kThreads});
       if (threadIdx.x < size) {
-        const SplatRecord record = records[selected[first + threadIdx.x]];
-        load_into(batch, record, left, top);
+        load_into(batch, selected[first + threadIdx.x], records, surfaces, left, top);
       }
       __syncthreads();  // The batch is written.
-      blend_batch(batch, size, x + 0.5f, y + 0.5f, pixels);
+      blend_batch(batch, size, x + 0.5f, y + 0.5f, own);
       // Also keeps the next batch from overwriting this one while a warp still reads it.
-      open = __syncthreads_or(is_open(pixels[0]) || is_open(pixels[1]));
+      open = __syncthreads_or(own.any_open());
     }
   }
 
   SPLAT_UNROLL
   for (int i = 0; i < 2; ++i) {
     if (!in_image(i)) continue;
-    const Vec3<int> levels = levels_of(pixels[i], frame->background);
-    u8* const out = image + (u64{top + y} * frame->width + left + x + i) * 3;
-    out[0] = levels.x, out[1] = levels.y, out[2] = levels.z;
+    write_pixel(*targets, first_pixel + i, frame->background, own.pixel[i], own.extras[i]);
   }
 }

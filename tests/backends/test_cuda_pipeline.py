@@ -1,5 +1,6 @@
 """What the CUDA back end asks of its device, and proof that the emulator would see faults."""
 
+import weakref
 from collections import Counter
 
 import numpy as np
@@ -54,6 +55,27 @@ def test_pair_buffers_that_cannot_grow_give_bands_and_the_same_picture():
     picture = draw(backend, splats, view).color
     assert backend.bands > 1
     assert np.array_equal(picture, draw(CudaBackend(EmulatedDevice()), splats, view).color)
+
+
+def test_a_frame_that_runs_out_of_memory_leaves_no_buffer_behind(monkeypatch):
+    device, alive = EmulatedDevice(), weakref.WeakValueDictionary()
+    backend = CudaBackend(device)
+    batches = [draws_of(backend, random_splats(5_000, seed=0))]
+    allocate = device.empty
+
+    def tracked(shape, dtype):
+        if len(alive) > 25:
+            raise MemoryError
+        array = allocate(shape, dtype)
+        alive[array.pointer] = array.owner
+        return array
+
+    with monkeypatch.context() as patch, pytest.raises(MemoryError) as held:  # noqa: PT012
+        patch.setattr(device, "empty", tracked)
+        backend.render(VIEW, RenderOptions(), batches)
+    assert held.value is not None
+    assert not alive
+    assert backend.render(VIEW, RenderOptions(), batches).stats.splats == 5_000
 
 
 @pytest.mark.parametrize("body", [dense_frame, banded_frame])

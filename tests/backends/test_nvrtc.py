@@ -6,13 +6,14 @@ import os
 import numpy as np
 import pytest
 
-from splatserve.backends import params
+from splatserve.backends import params, targets
 from splatserve.backends.cuda import layout
 from splatserve.backends.cuda.backend import CudaBackend
 from splatserve.backends.self_check import self_check
 from tests.emulator import EmulatedDevice
 from tests.support.nvrtc import ARCHITECTURES, check_launch, check_struct, compile_kernels
 
+ALL_KERNELS = bool(os.environ.get("SPLATSERVE_ALL_KERNELS"))
 PREPROCESS_CHOICES = [
     [{"GEOMETRY_TYPE": code} for code in params.ELEMENT_TYPES.values()],
     [{"COLOR_TYPE": code} for code in params.ELEMENT_TYPES.values()],
@@ -21,13 +22,19 @@ PREPROCESS_CHOICES = [
         for columns, degree in ((3, -1), (4, -1), (3, 0), (12, 1), (27, 2), (48, 3))
     ],
     [{"WIDE_COUNT": wide} for wide in (0, 1)],
+    [{"LENS": int(lens)} for lens in params.LensCode],
+    [{"SURFACES": surfaces} for surfaces in (0, 1)],
 ]
+
+
+def opaque(dtype):
+    return np.dtype({"names": [], "formats": [], "itemsize": dtype.itemsize})
 
 
 def covering(choices):
     """Defines in which every two choices meet at least once; or all, for `make check-kernels`."""
     rows = list(itertools.product(*(range(len(choice)) for choice in choices)))
-    if not os.environ.get("SPLATSERVE_ALL_KERNELS"):
+    if not ALL_KERNELS:
         pairs = {row: set(itertools.combinations(enumerate(row), 2)) for row in rows}
         unmet, rows = set().union(*pairs.values()), []
         while unmet:
@@ -43,10 +50,11 @@ def covering(choices):
     ]
 
 
+RASTERIZE_FEATURES = range(16) if ALL_KERNELS else (0, 3, 5, 6, 9, 10, 12, 15)
 SPECIALISATIONS = [
     *(("preprocess.cu", defines) for defines in covering(PREPROCESS_CHOICES)),
     ("binning.cu", {}),
-    ("rasterize.cu", {}),
+    *(("rasterize.cu", {"FEATURES": bits}) for bits in RASTERIZE_FEATURES),
 ]
 
 
@@ -74,13 +82,12 @@ def test_every_launch_of_a_frame_fits_its_compiled_signature():
     [
         ("FrameParams", params.FRAME_PARAMS),
         ("InstanceParams", params.INSTANCE_PARAMS),
+        ("FrameTargets", targets.FRAME_TARGETS),
+        ("Surface", opaque(layout.SURFACE)),
         ("FrameStatus", layout.FRAME_STATUS),
         ("TileBox", layout.TILE_BOX),
         ("Range<u32>", layout.TILE_RANGE),
-        (
-            "SplatRecord",
-            np.dtype({"names": [], "formats": [], "itemsize": layout.SPLAT_RECORD.itemsize}),
-        ),
+        ("SplatRecord", opaque(layout.SPLAT_RECORD)),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

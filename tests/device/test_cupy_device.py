@@ -98,7 +98,7 @@ def test_a_missing_cupy_is_explained(monkeypatch):
         CupyDevice()
 
 
-def test_copies_go_the_right_way_on_the_one_stream(driverless):
+def test_copies_go_the_right_way_and_only_loading_leaves_the_one_stream(driverless):
     device, calls = driverless
     source = np.arange(5, dtype=np.float32)
     first, second = device.adopt(source), device.empty((5,), np.float32)
@@ -108,15 +108,17 @@ def test_copies_go_the_right_way_on_the_one_stream(driverless):
     device.zero(first)
     device.mark()
     assert (result.shape, result.dtype, result.flags.writeable) == ((5,), np.float32, True)
+    own_stream = calls.memcpyAsync.call_args_list[0].args[-1]
+    assert own_stream not in (0, device.stream)
     assert [call.args for call in calls.memcpyAsync.call_args_list] == [
-        (first.pointer, source.ctypes.data, 20, runtime.memcpyHostToDevice, device.stream),
+        (first.pointer, source.ctypes.data, 20, runtime.memcpyHostToDevice, own_stream),
         (second.pointer, mock.ANY, 20, runtime.memcpyHostToDevice, device.stream),
         (second.pointer, first.pointer, 20, runtime.memcpyDeviceToDevice, device.stream),
         (result.ctypes.data, second.pointer, 20, runtime.memcpyDeviceToHost, device.stream),
     ]
     calls.memsetAsync.assert_called_once_with(first.pointer, 0, 20, device.stream)
     calls.Memory.assert_called_with(32)
-    calls.Stream.assert_called_once_with(non_blocking=True)
+    assert calls.Stream.call_args_list == [mock.call(non_blocking=True)] * 2
 
 
 def test_pinned_memory_is_reused_only_after_its_copy_has_finished(driverless):

@@ -1,16 +1,18 @@
 """What the engine asks of a back end."""
 
-from collections.abc import Iterable, Sequence
+import enum
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from splatserve.device.interface import Device
+from splatserve.device.interface import Device, DeviceArray
 from splatserve.device.splats import DeviceSplats
 from splatserve.scene.camera import View
 from splatserve.scene.frame import FrameStats
+from splatserve.scene.occluder import Occluder
 from splatserve.scene.request import Instance, RenderOptions
 from splatserve.scene.splats import Splats
 
@@ -23,12 +25,37 @@ class Draw:
     instance: Instance
 
 
+class Plane(enum.StrEnum):
+    """An image besides colour, as docs/conventions.md defines it."""
+
+    ALPHA = "alpha"  # float32 [H,W]
+    EXPECTED_DEPTH = "expected_depth"  # float32 [H,W]
+    MEDIAN_DEPTH = "median_depth"  # float32 [H,W]
+    NORMALS = "normals"  # float32 [H,W,3]
+    INSTANCE_IDS = "instance_ids"  # uint16 [H,W]: a draw's position in the frame, from 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class FramePlan:
+    """What one pass over the splats is to give, and what they are drawn over."""
+
+    planes: frozenset[Plane] = frozenset()
+    transparent: bool = False  # straight RGBA, over nothing
+    occluder: Occluder | None = None  # of the view's size
+    # Queues work on the device that makes a new uint8 [H',W',C] of the colour image.
+    postprocess: Callable[[DeviceArray], DeviceArray] | None = None
+
+
+COLOR_ONLY = FramePlan()
+
+
 @dataclass(frozen=True, eq=False)
 class Rendering:
     """A frame before encoding. Its arrays are its own: later frames leave them alone."""
 
-    color: NDArray[np.uint8]  # [H,W,3]
+    color: NDArray[np.uint8]  # [H,W,3], or [H,W,4] if transparent
     stats: FrameStats  # the counts, and the times from inference to download
+    planes: Mapping[Plane, NDArray[Any]]
 
 
 class Backend(Protocol):
@@ -47,7 +74,11 @@ class Backend(Protocol):
         """Compiles what splats of this kind need, so that their first frame does not wait."""
 
     def render(
-        self, view: View, options: RenderOptions, batches: Iterable[Sequence[Draw]]
+        self,
+        view: View,
+        options: RenderOptions,
+        batches: Iterable[Sequence[Draw]],
+        plan: FramePlan = COLOR_ONLY,
     ) -> Rendering:
         """Draws all batches under one sort, ties going by their order.
 

@@ -14,6 +14,7 @@ from splatserve.device.interface import DeviceArray, DeviceLostError, KernelArgu
 from splatserve.device.sources import compile_options, kernel_directory, source_digest
 from splatserve.scene.errors import UnavailableError
 
+_MOST_POOLED_BYTES = 1 << 28
 _OUT_OF_MEMORY = 2
 # After these, every CUDA call in the process fails (driver_types.h). The driver API agrees.
 _STICKY = frozenset({214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911})
@@ -58,6 +59,7 @@ class CupyDevice:
         self.multiprocessors: int = properties["multiProcessorCount"]
         self.stream: int = self._stream.ptr
         self._pinned_pool = self._cuda.PinnedMemoryPool()
+        self._largest_pinned_bytes = 0
         self._lock = threading.Lock()
         self._in_flight: list[NDArray[Any]] = []  # Host memory that queued copies still use.
         self._recording = _Recording()
@@ -72,7 +74,15 @@ class CupyDevice:
 
     def adopt(self, source: NDArray[Any]) -> DeviceArray:
         target = self.empty(source.shape, source.dtype)
-        self._transfer(target, as_bytes(source), upload=True)
+        host, kind = as_bytes(source), self._runtime.memcpyHostToDevice
+        if host.nbytes:
+            # On a stream of its own, so that loading a large scene stalls no frame.
+            with self._calling():
+                stream = self._cuda.Stream(non_blocking=True)
+                self._runtime.memcpyAsync(
+                    target.pointer, host.ctypes.data, host.nbytes, kind, stream.ptr
+                )
+                stream.synchronize()
         return target
 
     def upload(self, target: DeviceArray, source: NDArray[Any]) -> None:
@@ -106,6 +116,10 @@ class CupyDevice:
         with self._calling() as stream:
             stream.synchronize()
         finishing.clear()
+        # The pool never shrinks by itself, and one huge frame must not keep its pages locked.
+        if self._largest_pinned_bytes > _MOST_POOLED_BYTES:
+            self._pinned_pool.free_all_blocks()
+            self._largest_pinned_bytes = 0
 
     def mark(self) -> object:
         with self._calling() as stream:
@@ -155,6 +169,7 @@ class CupyDevice:
         return replay
 
     def _pinned(self, nbytes: int) -> NDArray[np.uint8]:
+        self._largest_pinned_bytes = max(self._largest_pinned_bytes, nbytes)
         with self._calling():
             return np.frombuffer(self._pinned_pool.malloc(max(1, nbytes)), np.uint8)[:nbytes]
 

@@ -7,7 +7,22 @@ from numpy.typing import ArrayLike
 
 from splatserve.scene import limits
 from splatserve.scene.errors import InvalidArgumentError, LimitExceededError
-from splatserve.scene.values import Float64s, affine, number, positive, settle, vector3, whole
+from splatserve.scene.lens import Lens, checked_distortion
+from splatserve.scene.values import (
+    Float64s,
+    affine,
+    member,
+    number,
+    positive,
+    settle,
+    vector3,
+    whole,
+)
+
+_FIELDS_RULED_OUT = {
+    Lens.ORTHOGRAPHIC: ("fov_y_degrees",),
+    Lens.EQUIRECTANGULAR: ("fx", "fy", "cx", "cy", "fov_y_degrees"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +32,9 @@ class Camera:
     Give the pose as `world_to_camera` (4x4, or 16 numbers row by row), or as `eye` and `target`;
     with neither, the scene is framed automatically. Give the focal length in pixels as `fx` and
     `fy`, or as `fov_y_degrees` (50 by default). The principal point defaults to the centre.
+
+    `distortion` holds OpenCV's coefficients for a pinhole or a fisheye. An orthographic lens has
+    `fx` and `fy` in pixels per unit of length. An equirectangular one takes only a size and a pose.
     """
 
     width: int = 1280
@@ -30,9 +48,12 @@ class Camera:
     eye: ArrayLike | None = None
     target: ArrayLike | None = None
     up: ArrayLike | None = None
+    lens: Lens = Lens.PINHOLE
+    distortion: ArrayLike = ()
 
     def __post_init__(self) -> None:
         self._check_size()
+        self._check_lens()
         self._check_intrinsics()
         self._check_pose()
 
@@ -50,6 +71,13 @@ class Camera:
                 "width",
             )
 
+    def _check_lens(self) -> None:
+        settle(self, "lens", member(self.lens, Lens, "lens"))
+        settle(self, "distortion", checked_distortion(self.lens, self.distortion))
+        for field in _FIELDS_RULED_OUT.get(self.lens, ()):
+            if getattr(self, field) is not None:
+                raise InvalidArgumentError(f"an {self.lens} lens has none; leave it out", field)
+
     def _check_intrinsics(self) -> None:
         for field, check in (("fx", positive), ("fy", positive), ("cx", number), ("cy", number)):
             if (value := getattr(self, field)) is not None:
@@ -59,8 +87,11 @@ class Camera:
         if self.fx is not None or self.fy is not None:
             raise InvalidArgumentError("give this or fx and fy, not both", "fov_y_degrees")
         fov = number(self.fov_y_degrees, "fov_y_degrees")
-        if not 1e-6 <= fov < 180:
-            raise InvalidArgumentError(f"must be between 0 and 180, not {fov:g}", "fov_y_degrees")
+        widest = 360 if self.lens is Lens.FISHEYE else 180
+        if not 1e-6 <= fov <= widest or (fov == 180 and self.lens is Lens.PINHOLE):
+            raise InvalidArgumentError(
+                f"must be between 0 and {widest}, not {fov:g}", "fov_y_degrees"
+            )
         settle(self, "fov_y_degrees", fov)
 
     def _check_pose(self) -> None:
@@ -88,14 +119,19 @@ class View:
     cx: float
     cy: float
     world_to_camera: Float64s  # [4,4]
+    lens: Lens = Lens.PINHOLE
+    distortion: tuple[float, ...] = ()
 
     def to_camera(self) -> Camera:
+        implied = self.lens is Lens.EQUIRECTANGULAR
         return Camera(
             width=self.width,
             height=self.height,
-            fx=self.fx,
-            fy=self.fy,
-            cx=self.cx,
-            cy=self.cy,
+            fx=None if implied else self.fx,
+            fy=None if implied else self.fy,
+            cx=None if implied else self.cx,
+            cy=None if implied else self.cy,
             world_to_camera=self.world_to_camera,
+            lens=self.lens,
+            distortion=self.distortion,
         )

@@ -55,6 +55,7 @@ class FrameStats:
     preprocess_ms: float = 0.0
     sort_ms: float = 0.0
     rasterize_ms: float = 0.0
+    postprocess_ms: float = 0.0
     download_ms: float = 0.0
     encode_ms: float = 0.0
     total_ms: float = 0.0

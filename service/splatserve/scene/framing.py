@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from splatserve.scene import limits
 from splatserve.scene.camera import Camera, View
 from splatserve.scene.info import Bounds
+from splatserve.scene.lens import Lens
 from splatserve.scene.values import Float64s, Vector3, whole
 
 DEFAULT_FOV_Y_DEGREES = 50.0
@@ -25,6 +26,7 @@ _TRIMMED_SHARE = 0.005  # of the splats, from each face of the box: the haze aro
 
 _AZIMUTH = math.radians(30)
 _ELEVATION = math.radians(20)
+_FISHEYE_FOV_Y_DEGREES = 180.0
 _FILL = 0.98  # the box's corners are mostly empty, and make a margin of their own
 _CLOSEST_DEPTH = 0.02  # keeps a tiny scene beyond the default near plane
 
@@ -66,11 +68,19 @@ def resolve_view(camera: Camera, subject: Callable[[], tuple[Bounds, Vector3]]) 
     `subject` gives the scene's bounds and up direction in the world. It may be costly, so it is
     called only if the camera leaves something to the scene, and then once.
     """
+    subject = functools.cache(subject)
+    view = _posed(camera, subject)
+    if camera.lens is Lens.ORTHOGRAPHIC and camera.fx is None and camera.fy is None:
+        scale = _fitting_scale(subject()[0], view)
+        return replace(view, fx=scale, fy=scale)
+    return view
+
+
+def _posed(camera: Camera, subject: Callable[[], tuple[Bounds, Vector3]]) -> View:
     lens = _lens(camera)
     if camera.world_to_camera is not None:
         return replace(lens, world_to_camera=np.array(camera.world_to_camera, np.float64))
 
-    subject = functools.cache(subject)
     up = _unit(subject()[1] if camera.up is None else camera.up)
     target = _center(subject()[0]) if camera.target is None else np.array(camera.target)
     if camera.eye is None:
@@ -128,17 +138,37 @@ def _center(bounds: Bounds) -> Float64s:
 
 def _lens(camera: Camera) -> View:
     """The camera's size and intrinsics, at the world's origin."""
-    fov_y = math.radians(camera.fov_y_degrees or DEFAULT_FOV_Y_DEGREES)
-    fy = camera.fy or camera.fx or camera.height / (2 * math.tan(fov_y / 2))
+    if camera.lens is Lens.EQUIRECTANGULAR:
+        fx, fy = camera.width / math.tau, camera.height / math.pi
+    else:
+        fy = camera.fy or camera.fx or _focal_length(camera)
+        fx = camera.fx or fy
     return View(
         width=camera.width,
         height=camera.height,
-        fx=camera.fx or fy,
+        fx=fx,
         fy=fy,
         cx=camera.width / 2 if camera.cx is None else camera.cx,
         cy=camera.height / 2 if camera.cy is None else camera.cy,
         world_to_camera=np.eye(4),
+        lens=camera.lens,
+        distortion=tuple(np.asarray(camera.distortion).tolist()),
     )
+
+
+def _focal_length(camera: Camera) -> float:
+    """From the field of view, as if there were no distortion."""
+    if camera.lens is Lens.FISHEYE:
+        return camera.height / math.radians(camera.fov_y_degrees or _FISHEYE_FOV_Y_DEGREES)
+    fov_y = math.radians(camera.fov_y_degrees or DEFAULT_FOV_Y_DEGREES)
+    return camera.height / (2 * math.tan(fov_y / 2))
+
+
+def _fitting_scale(bounds: Bounds, view: View) -> float:
+    """The pixels per unit at which an orthographic view has the whole box in it."""
+    corners = _corners(bounds) @ view.world_to_camera[:2, :3].T + view.world_to_camera[:2, 3]
+    reach = (np.abs(corners) / (view.width / 2, view.height / 2)).max()
+    return float(_FILL / reach) if reach > 1e-15 else 1.0
 
 
 def _fitting_distance(bounds: Bounds, target: Float64s, orientation: Float64s, lens: View) -> float:
@@ -146,6 +176,8 @@ def _fitting_distance(bounds: Bounds, target: Float64s, orientation: Float64s, l
     corners = (_corners(bounds) - target) @ orientation.T
     if not corners.any():
         return 1.0  # a point has no size to fit
+    if lens.lens is Lens.ORTHOGRAPHIC:  # any distance outside the box gives the same picture
+        return float(2 * np.linalg.norm(corners, axis=1).max())
     size, principal = np.array([lens.width, lens.height]), np.array([lens.cx, lens.cy])
     # The target lands on the principal point, so the room differs from side to side. That point
     # may even lie outside the picture, where no distance would do.

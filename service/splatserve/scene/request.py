@@ -10,22 +10,65 @@ from numpy.typing import ArrayLike
 from splatserve.scene import limits
 from splatserve.scene.camera import Camera
 from splatserve.scene.errors import InvalidArgumentError, LimitExceededError, quoted
-from splatserve.scene.values import IDENTITY, affine, number, positive, settle, vector3, whole
+from splatserve.scene.info import Bounds
+from splatserve.scene.values import (
+    IDENTITY,
+    affine,
+    member,
+    not_negative,
+    number,
+    positive,
+    settle,
+    vector3,
+    whole,
+)
 
 
 @dataclass(frozen=True)
 class Instance:
-    """A model placed in the world by `model_to_world`: 4x4, or 16 numbers row by row."""
+    """A model placed in the world by `model_to_world`: 4x4, or 16 numbers row by row.
+
+    Its time is `time_offset_seconds + speed * time_seconds`. `splat_scale` resizes each splat about
+    its own centre. `crop` keeps the splats whose centres are in a box in the model's own frame.
+    """
 
     model: str
     _: KW_ONLY
     model_to_world: ArrayLike = IDENTITY
+    time_offset_seconds: float = 0.0
+    speed: float = 1.0
+    splat_scale: float = 1.0
+    opacity_scale: float = 1.0
+    max_sh_degree: int = 3
+    crop: Bounds | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, str) or not self.model:
             raise InvalidArgumentError(f"must be a model's name, not {quoted(self.model)}", "model")
         if self.model_to_world is not IDENTITY:
             settle(self, "model_to_world", affine(self.model_to_world, "model_to_world"))
+        for name, check in (
+            ("time_offset_seconds", number),
+            ("speed", number),
+            ("splat_scale", not_negative),
+            ("opacity_scale", not_negative),
+        ):
+            settle(self, name, check(getattr(self, name), name))
+        settle(self, "max_sh_degree", whole(self.max_sh_degree, "max_sh_degree", 0, 3))
+        if self.crop is not None:
+            settle(self, "crop", _checked_crop(self.crop))
+
+    def local_time_seconds(self, time_seconds: float) -> float:
+        return self.time_offset_seconds + self.speed * time_seconds
+
+
+def _checked_crop(crop: object) -> Bounds:
+    if not isinstance(crop, Bounds):
+        raise InvalidArgumentError(f"must be Bounds(lower, upper), not {quoted(crop)}", "crop")
+    lower, upper = vector3(crop.lower, "crop.lower"), vector3(crop.upper, "crop.upper")
+    if any(low > high for low, high in zip(lower, upper, strict=True)):
+        raise InvalidArgumentError(f"{upper} must nowhere be below lower, {lower}", "crop.upper")
+    return Bounds(lower, upper)
 
 
 @dataclass(frozen=True)
@@ -62,8 +105,7 @@ class RenderOptions:
         settle(self, "near", positive(self.near, "near"))
         if self.far != math.inf and number(self.far, "far") <= self.near:
             raise InvalidArgumentError(f"must exceed near ({self.near:g}), not {self.far:g}", "far")
-        if number(self.dilation, "dilation") < 0:
-            raise InvalidArgumentError(f"must be 0 or more, not {self.dilation:g}", "dilation")
+        settle(self, "dilation", not_negative(self.dilation, "dilation"))
 
 
 class Encoding(enum.StrEnum):
@@ -82,11 +124,7 @@ class Output:
     quality: int = 90
 
     def __post_init__(self) -> None:
-        if self.encoding not in list(Encoding):
-            raise InvalidArgumentError(
-                f"must be one of {', '.join(Encoding)}, not {quoted(self.encoding)}", "encoding"
-            )
-        settle(self, "encoding", Encoding(self.encoding))
+        settle(self, "encoding", member(self.encoding, Encoding, "encoding"))
         settle(self, "quality", whole(self.quality, "quality", 1, 100))
 
 

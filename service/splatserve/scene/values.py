@@ -1,7 +1,9 @@
 """Checks that turn users' numbers into plain, finite values, or name the field at fault."""
 
+import enum
 import math
 import numbers
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,6 +13,7 @@ from splatserve.scene.errors import InvalidArgumentError, quoted
 Vector3 = tuple[float, float, float]
 Matrix4 = tuple[tuple[float, ...], ...]
 Float64s = NDArray[np.float64]
+Choice = TypeVar("Choice", bound=enum.StrEnum)
 
 IDENTITY: Matrix4 = tuple(map(tuple, np.eye(4).tolist()))
 
@@ -48,6 +51,21 @@ def whole(value: object, field: str, lowest: int, highest: float = math.inf) -> 
         span = f"of {lowest} or more" if math.isinf(highest) else f"from {lowest} to {highest}"
         raise InvalidArgumentError(f"must be a whole number {span}, not {checked:g}", field)
     return int(checked)
+
+
+def not_negative(value: object, field: str) -> float:
+    checked = number(value, field)
+    if checked < 0:
+        raise InvalidArgumentError(f"must be 0 or more, not {checked:g}", field)
+    return checked
+
+
+def member(value: object, choices: type[Choice], field: str) -> Choice:
+    if not isinstance(value, str) or value not in list(choices):
+        raise InvalidArgumentError(
+            f"must be one of {', '.join(choices)}, not {quoted(value)}", field
+        )
+    return choices(value)
 
 
 def number_array(values: ArrayLike, field: str, count: int) -> Float64s:

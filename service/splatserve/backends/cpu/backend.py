@@ -1,14 +1,13 @@
 """Hands frames to the C++ renderer."""
 
+import itertools
 from collections.abc import Iterable, Sequence
-from time import perf_counter
 
-import numpy as np
-
-from splatserve.backends import params
+from splatserve.backends import params, targets
 from splatserve.backends.cpu import _native
 from splatserve.backends.cpu.threads import usable_cores
-from splatserve.backends.interface import Draw, Rendering
+from splatserve.backends.interface import COLOR_ONLY, Draw, FramePlan, Rendering
+from splatserve.backends.timing import StageClock
 from splatserve.device.host import HostDevice, as_numpy
 from splatserve.device.splats import DeviceSplats, place
 from splatserve.scene.camera import View
@@ -42,35 +41,49 @@ class CpuBackend:
         """Every variant is compiled into the extension."""
 
     def render(
-        self, view: View, options: RenderOptions, batches: Iterable[Sequence[Draw]]
+        self,
+        view: View,
+        options: RenderOptions,
+        batches: Iterable[Sequence[Draw]],
+        plan: FramePlan = COLOR_ONLY,
     ) -> Rendering:
-        self._renderer.begin(params.frame_params(view, options).tobytes())
-        splats, preprocess_seconds = 0, 0.0
-        started = perf_counter()
-        for draws in batches:
-            batch_started = perf_counter()
-            rows = [_live_rows(draw.splats) for draw in draws]
-            self._renderer.preprocess(
-                [_source(draw.splats, count) for draw, count in zip(draws, rows, strict=True)],
-                params.instance_params(view, options, draws).tobytes(),
-            )
-            splats += sum(rows)
-            preprocess_seconds += perf_counter() - batch_started
-        inference_seconds = perf_counter() - started - preprocess_seconds
+        device, renderer = self.device, self._renderer
+        images = {
+            name: device.empty(*layout) for name, layout in targets.outputs(view, plan).items()
+        }
+        images |= {name: device.adopt(image) for name, image in targets.inputs(view, plan).items()}
+        renderer.begin(
+            params.frame_params(view, options).tobytes(), targets.table(images, plan).tobytes()
+        )
 
-        color = np.empty((view.height, view.width, 3), np.uint8)
-        report = self._renderer.finish(color)
+        splats, clock = 0, StageClock(device)
+        for draws, table in params.instance_tables(view, options, batches):
+            clock.end("inference")
+            rows = [_live_rows(draw.splats) for draw in draws]
+            sources = [_source(draw.splats, count) for draw, count in zip(draws, rows, strict=True)]
+            renderer.preprocess(sources, table.tobytes())
+            splats += sum(itertools.compress(rows, table["wrapped"] == 0))
+            clock.end("preprocess")
+        report = renderer.finish()
+        clock.end("finish")  # which times its own two stages
         self.bands = report.bands
+
+        color = as_numpy(images["color"])
+        if plan.postprocess is not None:
+            color = device.download(plan.postprocess(images["color"]))
+            clock.end("postprocess")
+        times = clock.totals_ms()
         stats = FrameStats(
             splats=splats,
             visible_splats=report.visible_splats,
             tile_pairs=report.tile_pairs,
-            inference_ms=1000 * inference_seconds,
-            preprocess_ms=1000 * preprocess_seconds,
+            inference_ms=times["inference"],
+            preprocess_ms=times["preprocess"],
             sort_ms=report.sort_ms,
             rasterize_ms=report.rasterize_ms,
+            postprocess_ms=times["postprocess"],
         )
-        return Rendering(color, stats)
+        return Rendering(color, stats, {plane: as_numpy(images[plane]) for plane in plan.planes})
 
 
 def _live_rows(splats: DeviceSplats) -> int:

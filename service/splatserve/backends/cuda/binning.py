@@ -59,13 +59,26 @@ class Binning:
             self._splats = _SplatScratch(self._device, slots)
         if tiles > self._ranges.size:
             self._ranges = self._device.empty((tiles,), layout.TILE_RANGE)
+        # A pair per slot whatever the budget: then a band of one tile always fits.
+        if max(slots, 1) > self._pairs.capacity:
+            self._replace_pairs(max(slots, 1))
 
-    def reserve_pairs(self, capacity: int) -> None:
-        """After a MemoryError, the capacity is what it was."""
-        if capacity > self._pairs.capacity:
-            grown = _PairScratch(self._device, capacity)
-            self._tile_sort.reserve(capacity)
-            self._pairs = grown
+    def grow_pairs(self, capacity: int) -> None:
+        """Grows towards `capacity` as far as memory allows; bands make up for the rest."""
+        least = self._pairs.capacity
+        while capacity > self._pairs.capacity:
+            try:
+                self._replace_pairs(capacity)
+            except MemoryError:
+                if capacity == least:
+                    raise
+                capacity = max(capacity // 2, least)
+
+    def _replace_pairs(self, capacity: int) -> None:
+        self._pairs = _PairScratch(self._device, 0)  # frees the old buffers first
+        self._tile_sort = RadixSort(self._device)
+        self._tile_sort.reserve(capacity)
+        self._pairs = _PairScratch(self._device, capacity)
 
     def sort_by_depth(self, slots: Slots, slot_count: int) -> DeviceArray:
         """The visible slots, nearest first."""

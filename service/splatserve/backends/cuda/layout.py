@@ -13,7 +13,9 @@ BINNING_THREADS = 256
 BINNING_CHUNK = 4 * BINNING_THREADS
 RASTERIZE_THREADS = 128
 
-SPLAT_RECORD = np.dtype((np.void, 48))  # the host never looks inside
+# The host never looks inside these two.
+SPLAT_RECORD = np.dtype((np.void, 48))
+SURFACE = np.dtype((np.void, 16))
 TILE_BOX = np.dtype([(edge, np.uint16) for edge in ("left", "top", "right", "bottom")])
 TILE_RANGE = np.dtype([("begin", np.uint32), ("end", np.uint32)])
 BAND_STATUS = np.dtype(

@@ -22,27 +22,42 @@ class Slots(NamedTuple):
     boxes: DeviceArray
 
 
-def specialisation(splats: DeviceSplats) -> dict[str, int]:
-    return {
+def preprocess_kernel(
+    device: CudaDevice,
+    splats: DeviceSplats,
+    lens: params.LensCode = params.LensCode.PINHOLE,
+    surfaces: bool = False,
+) -> object:
+    defines = {
         "GEOMETRY_TYPE": params.ELEMENT_TYPES[splats.geometry.dtype],
         "COLOR_TYPE": params.ELEMENT_TYPES[splats.color.dtype],
         "COLOR_COLUMNS": splats.color.shape[1],
         "SH_DEGREE": params.shading_code(splats),
         "WIDE_COUNT": int(splats.count is not None and splats.count.dtype == np.int64),
+        "LENS": int(lens),
+        "SURFACES": int(surfaces),
     }
+    return device.kernel("preprocess.cu", "preprocess", defines)
 
 
 class Preprocess:
     def __init__(self, device: CudaDevice, frame: DeviceArray, status: DeviceArray) -> None:
         self._device, self._frame, self._status = device, frame, status
         self._instances = device.empty((0,), params.INSTANCE_PARAMS)
-        self.slots = self._allocate(0)
-        self.slot_count = 0
+        types = (np.uint32, layout.SPLAT_RECORD, layout.TILE_BOX, layout.SURFACE)
+        self._arrays = [device.empty((0,), dtype) for dtype in types]
+        self.begin(params.LensCode.PINHOLE, surfaces=False)
 
-    def kernel_for(self, splats: DeviceSplats) -> object:
-        return self._device.kernel("preprocess.cu", "preprocess", specialisation(splats))
+    @property
+    def slots(self) -> Slots:
+        return Slots(*self._arrays[:-1])
 
-    def begin(self) -> None:
+    @property
+    def surfaces(self) -> DeviceArray | None:
+        return self._arrays[-1] if self._with_surfaces else None
+
+    def begin(self, lens: params.LensCode, *, surfaces: bool) -> None:
+        self._lens, self._with_surfaces = lens, surfaces
         self.slot_count = 0
 
     def add(self, draws: Sequence[Draw], table: NDArray[np.void]) -> None:
@@ -60,7 +75,7 @@ class Preprocess:
             end_slot = self.slot_count + instances * splats.capacity
             if splats.capacity > 0:
                 device.launch(
-                    self.kernel_for(splats),
+                    preprocess_kernel(device, splats, self._lens, self._with_surfaces),
                     (layout.divide_up(splats.capacity, layout.PREPROCESS_THREADS), instances),
                     layout.PREPROCESS_THREADS,
                     splats.geometry,
@@ -71,22 +86,23 @@ class Preprocess:
                     self._frame,
                     self._instances.rows(first_instance, first_instance + instances),
                     *(array.rows(self.slot_count, end_slot) for array in self.slots),
+                    self.surfaces and self.surfaces.rows(self.slot_count, end_slot),
                     self._status,
                 )
             first_instance += instances
             self.slot_count = end_slot
 
-    def _allocate(self, capacity: int) -> Slots:
-        types = (np.uint32, layout.SPLAT_RECORD, layout.TILE_BOX)
-        return Slots(*(self._device.empty((capacity,), dtype) for dtype in types))
-
     def _reserve(self, needed: int) -> None:
-        if needed <= self.slots.depth_keys.size:
-            return
-        # Growing within a frame means that more batches may follow, so leave room for them.
-        filled = self.slot_count
-        grown = self._allocate(needed + filled)
-        if filled > 0:
-            for target, source in zip(grown, self.slots, strict=True):
-                self._device.copy(target.rows(0, filled), source.rows(0, filled))
-        self.slots = grown
+        """Grows one array at a time, and frees it first if it can, to keep the peak low."""
+        device, arrays, filled = self._device, self._arrays, self.slot_count
+        for index in range(len(Slots._fields) + self._with_surfaces):
+            if needed <= arrays[index].size:
+                continue
+            dtype = arrays[index].dtype
+            if filled == 0:
+                arrays[index] = device.empty((0,), dtype)
+            # Growing within a frame means that more batches may follow, so leave some room.
+            grown = device.empty((needed + filled // 4,), dtype)
+            if filled > 0:
+                device.copy(grown.rows(0, filled), arrays[index].rows(0, filled))
+            arrays[index] = grown

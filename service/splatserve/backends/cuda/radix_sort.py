@@ -45,6 +45,7 @@ class RadixSort:
         if capacity > MAX_CAPACITY:
             raise ValueError(f"cannot sort {capacity} pairs; the limit is {MAX_CAPACITY}")
         if self._scratch is None or capacity > self._scratch.capacity:
+            self._scratch = None  # frees the old arrays first
             self._scratch = _Scratch(self._device, capacity)
 
     def sort(

@@ -1,0 +1,188 @@
+// A tile's pixels while they are blended, and their way from and to the frame's images.
+//
+// They are stored block by block, so that a vector covers a compact patch rather than a long row.
+#pragma once
+
+#include "common/resolve.h"
+#include "cpu/simd.h"
+#include "cpu/stages.h"
+
+namespace {
+
+constexpr int kBlockSize = 4;
+constexpr int kBlocksPerSide = kTileSize / kBlockSize;
+constexpr int kBlocks = kBlocksPerSide * kBlocksPerSide;
+constexpr int kVectorsPerBlock = kBlockSize * kBlockSize / kLanes;
+constexpr int kTileVectors = kBlocks * kVectorsPerBlock;
+
+struct alignas(64) PixelCentres {
+  float x[kTileSize * kTileSize], y[kTileSize * kTileSize];
+
+  constexpr PixelCentres() : x(), y() {
+    for (int i = 0; i < kTileSize * kTileSize; ++i) {
+      const int block = i / (kBlockSize * kBlockSize);
+      x[i] = block % kBlocksPerSide * kBlockSize + i % kBlockSize + 0.5f;
+      y[i] = block / kBlocksPerSide * kBlockSize + i / kBlockSize % kBlockSize + 0.5f;
+    }
+  }
+};
+constexpr PixelCentres kCentres;
+
+SPLAT_FN Floats centre_x(u32 vector) { return load<RawFloats>(kCentres.x + vector * kLanes); }
+SPLAT_FN Floats centre_y(u32 vector) { return load<RawFloats>(kCentres.y + vector * kLanes); }
+
+// One 32-bit value per pixel of a tile, row by row.
+template <class Value>
+struct TilePlane {
+  Value rows[kTileSize][kTileSize];
+
+  template <class Vector>
+  void put(u32 vector, Vector values) {
+    for (int i = 0; i < kLanes / kBlockSize; ++i) {
+      memcpy(piece(vector, i), reinterpret_cast<Value*>(&values) + i * kBlockSize, kPieceBytes);
+    }
+  }
+
+  Floats get(u32 vector) {
+    Floats values;
+    for (int i = 0; i < kLanes / kBlockSize; ++i) {
+      memcpy(reinterpret_cast<Value*>(&values) + i * kBlockSize, piece(vector, i), kPieceBytes);
+    }
+    return values;
+  }
+
+ private:
+  static constexpr int kPieceBytes = kBlockSize * sizeof(Value);
+
+  Value* piece(u32 vector, int i) {
+    const u32 block = vector / kVectorsPerBlock;
+    const u32 row = vector % kVectorsPerBlock * (kLanes / kBlockSize) + i;
+    return &rows[block / kBlocksPerSide * kBlockSize + row][block % kBlocksPerSide * kBlockSize];
+  }
+};
+
+class Tile {
+ public:
+  Tile(const FrameParams& frame, const FrameTargets& targets, u32 tile_column, u32 tile_row)
+      : left(tile_column * kTileSize),
+        top(tile_row * kTileSize),
+        features((targets.expected_depth ? kExpectedDepth : 0) |
+                 (targets.median_depth || targets.instance_ids ? kMedian : 0) |
+                 (targets.normals ? kNormals : 0) | (targets.occluder_depth ? kOccluder : 0)),
+        frame_(frame),
+        targets_(targets),
+        columns_(frame.width - left < kTileSize ? frame.width - left : kTileSize),
+        rows_(frame.height - top < kTileSize ? frame.height - top : kTileSize) {
+    // Pixels beyond the image start closed.
+    const float columns = columns_, rows = rows_;
+    for (int i = 0; i < kTileVectors; ++i) {
+      const Mask inside = centre_x(i) < columns && centre_y(i) < rows;
+      pixels[i] = {select(inside, 1.0f, -1.0f), {0.0f, 0.0f, 0.0f}};
+    }
+    if (features != 0) memset(extras, 0, sizeof extras);
+    if (features & kOccluder) {
+      TilePlane<float> depth = read(targets.occluder_depth, 1, 1.0f);
+      for (int i = 0; i < kTileVectors; ++i) extras[i].occluder_depth = depth.get(i);
+    }
+  }
+
+  u64 open_blocks() const {
+    u64 open = 0;
+    for (int block = 0; block < kBlocks; ++block) {
+      u32 lanes = 0;
+      for (int i = 0; i < kVectorsPerBlock; ++i) {
+        lanes |= lane_bits(is_open(pixels[block * kVectorsPerBlock + i]));
+      }
+      open |= u64{lanes != 0} << block;
+    }
+    return open;
+  }
+
+  void write() const {
+    write_color();
+    write_plane(targets_.alpha, [&](int i) { return alpha_of(pixels[i]); });
+    write_plane(targets_.expected_depth,
+                [&](int i) { return per_alpha(extras[i].depth_sum, pixels[i]); });
+    write_plane(targets_.median_depth,
+                [&](int i) { return if_half_covered(extras[i].median_depth, pixels[i]); });
+    write_plane(targets_.instance_ids,
+                [&](int i) { return if_half_covered(extras[i].median_id, pixels[i]); });
+    if (float* const normals = targets_.normals) {
+      write_plane<3>(normals, [&](int i) { return unit_normal(extras[i]).x; });
+      write_plane<3>(normals + 1, [&](int i) { return unit_normal(extras[i]).y; });
+      write_plane<3>(normals + 2, [&](int i) { return unit_normal(extras[i]).z; });
+    }
+  }
+
+  const u32 left, top;
+  const int features;
+  Pixel<Floats> pixels[kTileVectors];
+  PixelExtras<Floats> extras[kTileVectors];  // uninitialised if there are no features
+
+ private:
+  u32 first_pixel(u32 row) const { return (top + row) * frame_.width + left; }
+
+  template <class Element>
+  TilePlane<float> read(const Element* image, int channels, float scale) const {
+    TilePlane<float> plane{};
+    for (u32 y = 0; y < rows_; ++y) {
+      for (u32 x = 0; x < columns_; ++x) {
+        plane.rows[y][x] = scale * image[(first_pixel(y) + x) * channels];
+      }
+    }
+    return plane;
+  }
+
+  template <int kChannels = 1, class Element, class ValuesOf>
+  void write_plane(Element* image, ValuesOf values_of) const {
+    if (image == nullptr) return;
+    TilePlane<float> plane;
+    for (int i = 0; i < kTileVectors; ++i) plane.put(i, values_of(i));
+    for (u32 y = 0; y < rows_; ++y) {
+      Element* const out = image + first_pixel(y) * kChannels;
+      for (size_t x = 0; x < columns_; ++x) out[x * kChannels] = plane.rows[y][x];
+    }
+  }
+
+  void write_color() const {
+    TilePlane<u32> packed;
+    const auto pack = [&](int i, const Vec3<Floats>& color, Words alpha = Words{}) {
+      const RawInts rgb =
+          level_of(color.x).raw | level_of(color.y).raw << 8 | level_of(color.z).raw << 16;
+      packed.put(i, (Words)rgb | alpha << 24);
+    };
+    if (targets_.transparent) {
+      for (int i = 0; i < kTileVectors; ++i) {
+        pack(i, straight_color(pixels[i]), (Words)level_of(alpha_of(pixels[i])).raw);
+      }
+      for (u32 y = 0; y < rows_; ++y) {
+        memcpy(targets_.color + 4 * first_pixel(y), packed.rows[y], 4 * columns_);
+      }
+      return;
+    }
+
+    if (const u8* const behind = targets_.occluder_color) {
+      const auto channel = [&](int c) { return read(behind + c, 3, 1.0f / 255.0f); };
+      TilePlane<float> red = channel(0), green = channel(1), blue = channel(2);
+      for (int i = 0; i < kTileVectors; ++i) {
+        pack(i, opaque_color(pixels[i], {red.get(i), green.get(i), blue.get(i)}));
+      }
+    } else {
+      const Vec3<Floats> plain{frame_.background[0], frame_.background[1], frame_.background[2]};
+      for (int i = 0; i < kTileVectors; ++i) pack(i, opaque_color(pixels[i], plain));
+    }
+    const size_t last = columns_ - 1;
+    for (u32 y = 0; y < rows_; ++y) {
+      // Four-byte stores that overlap, but never into the next tile.
+      u8* const out = targets_.color + 3 * first_pixel(y);
+      for (size_t x = 0; x < last; ++x) memcpy(out + 3 * x, &packed.rows[y][x], 4);
+      memcpy(out + 3 * last, &packed.rows[y][last], 3);
+    }
+  }
+
+  const FrameParams& frame_;
+  const FrameTargets& targets_;
+  const u32 columns_, rows_;
+};
+
+}  // namespace

@@ -1,0 +1,74 @@
+"""The images that a frame's kernels write and read, as FrameTargets in kernels/common/params.h."""
+
+import enum
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from splatserve.backends.interface import FramePlan, Plane
+from splatserve.device.interface import DeviceArray
+from splatserve.scene.camera import View
+
+_POINTERS = ("color", *Plane, "occluder_depth", "occluder_color")
+FRAME_TARGETS = np.dtype(
+    [*((str(name), np.uint64) for name in _POINTERS), ("transparent", np.uint32)], align=True
+)
+
+ImageLayout = tuple[tuple[int, ...], type[np.generic]]
+
+
+class Feature(enum.IntFlag):
+    EXPECTED_DEPTH = 1
+    MEDIAN = 2
+    NORMALS = 4
+    OCCLUDER = 8
+
+
+_FEATURES = {
+    Plane.ALPHA: Feature(0),
+    Plane.EXPECTED_DEPTH: Feature.EXPECTED_DEPTH,
+    Plane.MEDIAN_DEPTH: Feature.MEDIAN,
+    Plane.INSTANCE_IDS: Feature.MEDIAN,
+    Plane.NORMALS: Feature.NORMALS,
+}
+
+
+def features(plan: FramePlan) -> Feature:
+    wanted = Feature(0) if plan.occluder is None else Feature.OCCLUDER
+    for plane in plan.planes:
+        wanted |= _FEATURES[plane]
+    return wanted
+
+
+def needs_surfaces(plan: FramePlan) -> bool:
+    return not plan.planes.isdisjoint({Plane.NORMALS, Plane.INSTANCE_IDS})
+
+
+def outputs(view: View, plan: FramePlan) -> dict[str, ImageLayout]:
+    """The shape and type of each image to write, by its field in the table."""
+    size = view.height, view.width
+    layouts: dict[str, ImageLayout] = {"color": ((*size, 4 if plan.transparent else 3), np.uint8)}
+    for plane in sorted(plan.planes):
+        shape = (*size, 3) if plane is Plane.NORMALS else size
+        layouts[plane] = shape, np.uint16 if plane is Plane.INSTANCE_IDS else np.float32
+    return layouts
+
+
+def inputs(view: View, plan: FramePlan) -> dict[str, NDArray[Any]]:
+    """The images to read, by their fields in the table."""
+    if (occluder := plan.occluder) is None:
+        return {}
+    if occluder.depth.shape != (view.height, view.width):  # the kernels would read past its end
+        raise ValueError(f"the occluder is {occluder.depth.shape}, not the size of the view")
+    images = {"occluder_depth": occluder.depth, "occluder_color": occluder.color}
+    return {name: image for name, image in images.items() if image is not None}
+
+
+def table(images: Mapping[str, DeviceArray], plan: FramePlan) -> NDArray[np.void]:
+    filled = np.zeros(1, FRAME_TARGETS)
+    filled["transparent"] = plan.transparent
+    for name, image in images.items():
+        filled[name] = image.pointer
+    return filled

@@ -1,0 +1,80 @@
+"""Lenses, and how far from the axis a distortion polynomial can be trusted."""
+
+import enum
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import Polynomial
+from numpy.typing import ArrayLike
+
+from splatserve.scene.errors import InvalidArgumentError
+from splatserve.scene.values import number_array
+
+
+class Lens(enum.StrEnum):
+    PINHOLE = "pinhole"
+    FISHEYE = "fisheye"
+    ORTHOGRAPHIC = "orthographic"
+    EQUIRECTANGULAR = "equirectangular"
+
+
+_COEFFICIENTS = {
+    Lens.PINHOLE: ((4, 5, 8), "k1 k2 p1 p2, then optionally k3, and then k4 k5 k6"),
+    Lens.FISHEYE: ((4,), "k1 k2 k3 k4"),
+}
+_LARGEST_COEFFICIENT = 1e6
+_WIDEST_RADIUS = 1e3  # a hair short of 90°, where a pinhole ends
+_WIDEST_HELD_ANGLE = math.radians(175)  # straight behind, a fisheye stretches without bound
+
+
+class Reach(NamedTuple):
+    """Radii of x/z and y/z for a pinhole, and angles from the axis for a fisheye."""
+
+    held_at: float  # where the image's guard band ends
+    folds_at: float  # where points start to move back towards the axis
+
+
+def checked_distortion(lens: Lens, values: ArrayLike) -> tuple[float, ...]:
+    """OpenCV's coefficients for the lens, in OpenCV's order."""
+    count = np.asarray(values, object).size
+    if count == 0:
+        return ()
+    if lens not in _COEFFICIENTS:
+        raise InvalidArgumentError(f"an {lens} lens has none; leave it out", "distortion")
+    counts, names = _COEFFICIENTS[lens]
+    if count not in counts:
+        raise InvalidArgumentError(f"a {lens} takes {names}, not {count} numbers", "distortion")
+    coefficients = number_array(values, "distortion", count)
+    if np.abs(coefficients).max() > _LARGEST_COEFFICIENT:
+        raise InvalidArgumentError(f"must be within ±{_LARGEST_COEFFICIENT:g}", "distortion")
+    return tuple(coefficients.tolist())
+
+
+@functools.lru_cache(maxsize=64)
+def pinhole_reach(distortion: tuple[float, ...], image_radius: float) -> Reach:
+    """`distortion` has all eight coefficients; `image_radius` is in focal lengths."""
+    k1, k2, p1, p2, k3, k4, k5, k6 = distortion
+    r = Polynomial([0, 1])
+    above, below = Polynomial([1, 0, k1, 0, k2, 0, k3]), Polynomial([1, 0, k4, 0, k5, 0, k6])
+    # The mapping is one-to-one while both radial rates exceed this bound on the tangential terms.
+    tangential = 6 * math.hypot(p1, p2) * r
+    outward = (r * above).deriv() * below - r * above * below.deriv() - tangential * below**2
+    around = above - tangential * below
+    folds_at = min(_first_zero(each, _WIDEST_RADIUS) for each in (outward, around, below))
+    return Reach(_first_zero(r * above - image_radius * below, folds_at), folds_at)
+
+
+@functools.lru_cache(maxsize=64)
+def fisheye_reach(distortion: tuple[float, ...], image_radius: float) -> Reach:
+    k1, k2, k3, k4 = distortion[:4]
+    radius = Polynomial([0, 1, 0, k1, 0, k2, 0, k3, 0, k4])
+    folds_at = _first_zero(radius.deriv(), math.pi)
+    return Reach(_first_zero(radius - image_radius, min(folds_at, _WIDEST_HELD_ANGLE)), folds_at)
+
+
+def _first_zero(polynomial: Polynomial, limit: float) -> float:
+    roots = polynomial.trim(1e-30).roots()
+    real = roots.real[(np.abs(roots.imag) <= 1e-9 * np.abs(roots)) & (roots.real > 0)]
+    return float(real.min(initial=limit))

@@ -1,0 +1,54 @@
+"""What a client's own renderer drew, for splats to be mixed with."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from splatserve.scene.errors import InvalidArgumentError
+from splatserve.scene.values import settle
+
+
+@dataclass(frozen=True, eq=False)
+class Occluder:
+    """Splats whose centre is at or behind `depth` are hidden, and the rest blend over `color`.
+
+    `depth` is float [height, width], in the sense and units of the frame's own depth; 0 or infinity
+    means that nothing is there. `color` is uint8 [height, width, 3], and replaces the background.
+    """
+
+    depth: NDArray[Any] = field(repr=False)
+    color: NDArray[np.uint8] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        depth = np.asarray(self.depth)
+        if depth.ndim != 2 or depth.dtype.kind != "f":
+            raise InvalidArgumentError(
+                f"must be float [height, width], not {_described(depth)}", "depth"
+            )
+        if not (depth >= 0).all():
+            raise InvalidArgumentError(
+                "has a NaN or a negative value; give distances ahead of the camera, and 0 or "
+                "infinity where there is nothing",
+                "depth",
+            )
+        with np.errstate(over="ignore"):
+            settle(self, "depth", _frozen(np.where(depth == 0, np.inf, depth).astype(np.float32)))
+        if self.color is not None:
+            color = np.array(self.color)
+            if color.shape != (*depth.shape, 3) or color.dtype != np.uint8:
+                raise InvalidArgumentError(
+                    f"must be uint8 {[*depth.shape, 3]}, not {_described(color)}", "color"
+                )
+            settle(self, "color", _frozen(color))
+
+
+def _frozen(array: NDArray[Any]) -> NDArray[Any]:
+    array = np.ascontiguousarray(array)
+    array.flags.writeable = False
+    return array
+
+
+def _described(array: NDArray[Any]) -> str:
+    return f"{array.dtype.name} {list(array.shape)}"
