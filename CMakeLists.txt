@@ -31,7 +31,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma -mf16c -mbmi -mbmi2 -mpopcnt)
   add_simd_stages(baseline_stages -mno-avx2)  # whatever CXXFLAGS or the compiler's default allow
   add_simd_stages(avx2_stages ${avx2} -mno-avx512f)
-  add_simd_stages(avx512_stages ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
+  add_simd_stages(avx512_stages ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mavx512vbmi2)
 else()
   add_simd_stages(baseline_stages)
 endif()

@@ -27,7 +27,7 @@ struct PixelExtras {
 // A splat, as one pixel meets it.
 template <class Real>
 struct Sample {
-  Real log2_alpha;
+  Real alpha;
   Vec3<Real> color;
   Real depth, instance_id;
   Vec3<Real> normal;
@@ -43,12 +43,16 @@ SPLAT_FN void add_weighted(Vec3<Real>& sum, Real weight, const Vec3<Real>& value
   sum = {sum.x + weight * value.x, sum.y + weight * value.y, sum.z + weight * value.z};
 }
 
+template <class Real>
+SPLAT_FN Real alpha_from_log2(Real log2_alpha) {
+  return select(log2_alpha >= kLog2MinAlpha, minimum(exp_2(log2_alpha), Real(kMaxAlpha)),
+                Real(0.0f));
+}
+
 template <int kFeatures, class Real>
 SPLAT_FN void blend(Pixel<Real>& pixel, PixelExtras<Real>& extras, const Sample<Real>& splat) {
   const Real before = pixel.transmittance, zero = 0.0f;
-  const Real alpha = select(splat.log2_alpha >= kLog2MinAlpha,
-                            minimum(exp_2(splat.log2_alpha), Real(kMaxAlpha)), zero);
-  const Real covered = alpha * before, remaining = before - covered;
+  const Real covered = splat.alpha * before, remaining = before - covered;
   auto accepted = remaining > kMinTransmittance;
   // Splats come in depth order, so the first behind the occluder closes the pixel.
   if constexpr (kFeatures & kOccluder) accepted = accepted && splat.depth < extras.occluder_depth;

@@ -23,6 +23,34 @@ struct alignas(64) Batch {
   Surface surfaces[kBatchSize];
 };
 
+// Appends base + i for each set bit i, and returns the new end. May write up to 64 entries.
+SPLAT_FN u16* append_set_bits(u64 bits, u32 base, u16* out) {
+  u16* const end = out + __builtin_popcountll(bits);
+#if defined(__AVX512VBMI2__)
+  constexpr u64 kFirst = 0x0706050403020100, kStep = 0x0808080808080808;
+  const __m512i positions = _mm512_set_epi64(
+      kFirst + 7 * kStep, kFirst + 6 * kStep, kFirst + 5 * kStep, kFirst + 4 * kStep,
+      kFirst + 3 * kStep, kFirst + 2 * kStep, kFirst + kStep, kFirst);
+  const __m512i packed = _mm512_maskz_compress_epi8(bits, positions);
+  const auto append = [&](u16* target, __m256i half) {
+    _mm512_storeu_si512(target,
+                        _mm512_add_epi16(_mm512_cvtepu8_epi16(half), _mm512_set1_epi16(base)));
+  };
+  append(out, _mm512_castsi512_si256(packed));
+  if (end > out + 32) append(out + 32, _mm512_extracti64x4_epi64(packed, 1));
+#else
+  // Eight at a time, whether or not there are so many: a branch per bit would be mispredicted.
+  do {
+    SPLAT_UNROLL
+    for (int i = 0; i < 8; ++i) {
+      *out++ = base + __builtin_ctzll(bits | 1ull << 63);
+      bits &= bits - 1;
+    }
+  } while (bits != 0);
+#endif
+  return end;
+}
+
 class TileRasterizer {
  public:
   TileRasterizer(Tile& tile, const Slots& slots) : tile_(tile), slots_(slots) {}
@@ -98,30 +126,33 @@ class TileRasterizer {
 
   // Fills steps_ with splat * kBlocks + block, and returns how many there are.
   u32 list_steps(u32 size, u64 open) {
-    u32 count = 0;
+    u16* end = steps_;
     for (u32 splat = 0; splat < size; ++splat) {
-      u64 blocks = (u64{batch_.lower_blocks[splat]} << 32 | batch_.upper_blocks[splat]) & open;
-      u16* step = steps_ + count;
-      count += __builtin_popcountll(blocks);
-      // Several at a time, whether or not there are so many; the next splat overwrites the rest.
-      do {
-        SPLAT_UNROLL
-        for (int i = 0; i < kStepsAtOnce; ++i) {
-          *step++ = splat * kBlocks + __builtin_ctzll(blocks | 1ull << 63);
-          blocks &= blocks - 1;
-        }
-      } while (blocks != 0);
+      const u64 blocks = u64{batch_.lower_blocks[splat]} << 32 | batch_.upper_blocks[splat];
+      end = append_set_bits(blocks & open, splat * kBlocks, end);
     }
-    return count;
+    return end - steps_;
+  }
+
+  void find_alphas(const u16* steps, u32 count, Floats* alphas) const {
+    for (u32 step = 0; step < count; ++step) {
+      const size_t splat = steps[step] / kBlocks, first = steps[step] % kBlocks * kVectorsPerBlock;
+      const Floats top_across = batch_.p[splat] * centre_x(first) + batch_.u[splat];
+      SPLAT_UNROLL
+      for (u32 i = 0; i < kVectorsPerBlock; ++i) {
+        const Floats y = centre_y(first + i);
+        const Floats across = batch_.q[splat] * y + top_across;
+        const Floats down = batch_.r[splat] * y + batch_.v[splat];
+        *alphas++ = alpha_from_log2(batch_.log2_opacity[splat] - down * down - across * across);
+      }
+    }
   }
 
   template <int kFeatures>
-  void blend_steps(u32 count) {
+  void blend_alphas(const u16* steps, u32 count, const Floats* alphas) {
     Tile& tile = tile_;
     for (u32 step = 0; step < count; ++step) {
-      const u32 splat = steps_[step] / kBlocks, block = steps_[step] % kBlocks;
-      const Floats p = batch_.p[splat], q = batch_.q[splat], r = batch_.r[splat];
-      const Floats u = batch_.u[splat], v = batch_.v[splat], peak = batch_.log2_opacity[splat];
+      const size_t splat = steps[step] / kBlocks, first = steps[step] % kBlocks * kVectorsPerBlock;
       Sample<Floats> sample{{}, {batch_.red[splat], batch_.green[splat], batch_.blue[splat]}};
       if constexpr (kFeatures != 0) sample.depth = batch_.depth[splat];
       if constexpr (kFeatures & (kMedian | kNormals)) {
@@ -129,25 +160,30 @@ class TileRasterizer {
         sample.instance_id = surface.instance_id;
         sample.normal = {surface.normal.x, surface.normal.y, surface.normal.z};
       }
-
-      const Floats top_across = p * centre_x(block * kVectorsPerBlock) + u;
       SPLAT_UNROLL
       for (u32 i = 0; i < kVectorsPerBlock; ++i) {
-        const u32 vector = block * kVectorsPerBlock + i;
-        const Floats y = centre_y(vector);
-        const Floats across = q * y + top_across, down = r * y + v;
-        sample.log2_alpha = peak - down * down - across * across;
-        blend<kFeatures>(tile.pixels[vector], tile.extras[vector], sample);
+        sample.alpha = *alphas++;
+        blend<kFeatures>(tile.pixels[first + i], tile.extras[first + i], sample);
       }
     }
   }
 
-  static constexpr int kStepsAtOnce = 6;
+  // Two short loops, because the processor cannot overlap enough rounds of one long one.
+  template <int kFeatures>
+  void blend_steps(u32 count) {
+    constexpr u32 kStepsAtOnce = 64;
+    Floats alphas[kStepsAtOnce * kVectorsPerBlock];
+    for (u32 first = 0; first < count; first += kStepsAtOnce) {
+      const u32 size = count - first < kStepsAtOnce ? count - first : kStepsAtOnce;
+      find_alphas(steps_ + first, size, alphas);
+      blend_alphas<kFeatures>(steps_ + first, size, alphas);
+    }
+  }
 
   Tile& tile_;
   const Slots slots_;
   Batch batch_;
-  u16 steps_[kBatchSize * kBlocks + kStepsAtOnce];
+  u16 steps_[kBatchSize * kBlocks + kBlocks];
 };
 
 void rasterize(const FrameParams& frame, const FrameTargets& targets, u32 tile_column, u32 tile_row,

@@ -28,8 +28,8 @@ struct alignas(64) PixelCentres {
 };
 constexpr PixelCentres kCentres;
 
-SPLAT_FN Floats centre_x(u32 vector) { return load<RawFloats>(kCentres.x + vector * kLanes); }
-SPLAT_FN Floats centre_y(u32 vector) { return load<RawFloats>(kCentres.y + vector * kLanes); }
+SPLAT_FN Floats centre_x(size_t vector) { return load<RawFloats>(kCentres.x + vector * kLanes); }
+SPLAT_FN Floats centre_y(size_t vector) { return load<RawFloats>(kCentres.y + vector * kLanes); }
 
 // One 32-bit value per pixel of a tile, row by row.
 template <class Value>

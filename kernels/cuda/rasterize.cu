@@ -86,8 +86,8 @@ SPLAT_FN void blend_batch(const Batch& batch, u32 size, float x, float y, Thread
       SPLAT_UNROLL
       for (int i = 0; i < 2; ++i, across += splat.p) {
         blend<FEATURES, float>(own.pixel[i], own.extras[i],
-                               {row_peak - across * across, splat.color, splat.depth,
-                                surface.instance_id, surface.normal});
+                               {alpha_from_log2(row_peak - across * across), splat.color,
+                                splat.depth, surface.instance_id, surface.normal});
       }
     }
   }
