@@ -1,7 +1,9 @@
 """Descriptions of models and of the server."""
 
+import enum
 from dataclasses import dataclass
 
+from splatserve.scene.camera import Camera
 from splatserve.scene.settings import Mode, TimeMode
 from splatserve.scene.splats import ColorMode
 from splatserve.scene.values import Vector3
@@ -62,6 +64,7 @@ class ModelInfo:
     """What a loaded model holds. A generator's count and bounds come from trial runs."""
 
     name: str
+    version: int = 0  # the number of its version folder, if it lies in one
     format: str  # "ply", "sog", "onnx"...
     splats: int
     sh_degree: int
@@ -73,8 +76,26 @@ class ModelInfo:
     bounds: Bounds  # of the bulk of the splats, without strays
     up: Vector3
     memory_bytes: int
+    default_camera: Camera | None = None  # what a request with no camera gets; set once served
     generator: GeneratorInfo | None = None
     warnings: tuple[str, ...] = ()
+
+
+class ModelState(enum.StrEnum):
+    UNLOADED = "unloaded"
+    LOADING = "loading"
+    LOADED = "loaded"  # also while it is being reloaded
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class ModelStatus:
+    """A model's entry in the list. A loaded one has `info`, and a failed one `error`."""
+
+    name: str
+    state: ModelState
+    info: ModelInfo | None = None
+    error: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
