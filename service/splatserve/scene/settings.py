@@ -11,7 +11,16 @@ import numpy as np
 from splatserve.scene.camera import Camera
 from splatserve.scene.errors import InvalidArgumentError, quoted
 from splatserve.scene.splats import ColorMode
-from splatserve.scene.values import Vector3, number, positive, settle, vector3
+from splatserve.scene.values import (
+    Matrix4,
+    Vector3,
+    affine,
+    number,
+    positive,
+    settle,
+    vector3,
+    whole,
+)
 
 _Choice = TypeVar("_Choice", bound=enum.StrEnum)
 
@@ -44,7 +53,11 @@ class ModelSettings:
 
     # For any model.
     antialiased: bool | None = None
-    up: Vector3 | None = None
+    up: Vector3 | None = None  # after the transform
+    transform: Matrix4 | None = None  # from the frame of the file to the model's, row by row
+
+    # For streamed SOG.
+    level: int | None = None  # of detail; 0 is the finest
 
     # For generators.
     mode: Mode = Mode.AUTO
@@ -114,6 +127,8 @@ def _numbers(value: object, field: str) -> tuple[float, ...]:
 _OPTIONAL_CHECKS: Mapping[str, Callable[[Any, str], object]] = {
     "antialiased": _flag,
     "up": _direction,
+    "transform": affine,
+    "level": partial(whole, lowest=0),
     "static_camera": _placed_camera,
     "duration_seconds": positive,
     "color_mode": partial(_choice, choices=ColorMode),

@@ -28,6 +28,7 @@ class Splats:
     color_mode: ColorMode = ColorMode.SH
     antialiased: bool = False  # trained with opacity compensation
     up: Vector3 = DEFAULT_UP  # steers automatic framing only
+    warnings: tuple[str, ...] = ()  # what the file's reader left out or doubted
 
     def __len__(self) -> int:
         return len(self.geometry)
