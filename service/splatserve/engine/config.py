@@ -1,4 +1,4 @@
-"""What an operator can tune about loading and running models."""
+"""What an operator can tune about loading models and rendering them."""
 
 import math
 import os
@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from splatserve.engine.repository_config import RepositoryConfig
 from splatserve.generators.prepare.cache import user_cache_folder
 from splatserve.scene.errors import InvalidArgumentError, quoted
 from splatserve.scene.values import whole
@@ -27,6 +28,11 @@ class EngineConfig:
     # Of the child process that prepares and tries a generator.
     prepare_timeout_seconds: float = 300.0
     prepare_memory_bytes: int = 16 * _GIB
+    # Frames that wait for their models or for the render thread, over all clients.
+    max_queued_frames: int = 1024
+    # How much longer than one inference may take the render thread may go without progress.
+    hang_timeout_seconds: float = 120.0
+    repository: RepositoryConfig = field(default_factory=RepositoryConfig)
     # Keys as in a model's settings file, which they override for every model.
     settings: Mapping[str, object] = field(default_factory=dict)
 
@@ -34,6 +40,8 @@ class EngineConfig:
         whole(self.cache_bytes, "cache_bytes", 0)
         whole(self.inference_memory_bytes, "inference_memory_bytes", 1)
         whole(self.prepare_memory_bytes, "prepare_memory_bytes", 1)
+        whole(self.max_queued_frames, "max_queued_frames", 1)
+        _check_seconds(self.hang_timeout_seconds, "hang_timeout_seconds")
         _check_seconds(self.inference_timeout_seconds, "inference_timeout_seconds")
         _check_seconds(self.prepare_timeout_seconds, "prepare_timeout_seconds")
 

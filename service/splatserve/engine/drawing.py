@@ -1,6 +1,6 @@
 """One frame's work on the render thread: place the camera, run generators, render."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -22,11 +22,19 @@ def model_field(index: int) -> str:
     return f"scene.instances[{index}].model"
 
 
-def draw(backend: Backend, request: FrameRequest, models: Models) -> tuple[View, Rendering]:
+def draw(
+    backend: Backend, request: FrameRequest, models: Models, after_run: Callable[[], None]
+) -> tuple[View, Rendering]:
+    """`after_run` is called whenever a generator has run."""
     _check_splat_limit(sum(_known_rows(models[each.model]) for each in request.scene.instances))
     with within("camera"):
         view = framing.resolve_view(request.shot.camera, lambda: _subject(request.scene, models))
-    return view, backend.render(view, request.options, _batches(request, models, view))
+    batches = _batches(request, models, view, after_run)
+    try:
+        return view, backend.render(view, request.options, batches)
+    except ModelError:
+        backend.device.synchronize()  # raises if the cause was the device, and not the model
+        raise
 
 
 def _known_rows(model: Model) -> int:
@@ -54,7 +62,9 @@ def _subject(scene: Scene, models: Models) -> tuple[Bounds, Vector3]:
     return framing.union(*boxes), (x, y, z)
 
 
-def _batches(request: FrameRequest, models: Models, view: View) -> Iterator[list[Draw]]:
+def _batches(
+    request: FrameRequest, models: Models, view: View, after_run: Callable[[], None]
+) -> Iterator[list[Draw]]:
     """The instances in order, split only where a run would overwrite splats not yet read."""
     options, time_seconds = request.options, request.shot.time_seconds
     batch: list[Draw] = []
@@ -75,6 +85,7 @@ def _batches(request: FrameRequest, models: Models, view: View) -> Iterator[list
                 except ModelError as error:
                     message = f"cannot draw {quoted(instance.model)}: {error}"
                     raise ModelError(message, model_field(index)) from error
+                after_run()
             in_batch.add(generator)
         rows += model.splats.capacity
         _check_splat_limit(rows)  # again, now that rows whose number varies are known

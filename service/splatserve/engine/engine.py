@@ -16,7 +16,7 @@ from splatserve.engine.catalog import find_models
 from splatserve.engine.config import EngineConfig
 from splatserve.engine.loader import Loader
 from splatserve.engine.model import Model
-from splatserve.engine.pipeline import Pipeline
+from splatserve.engine.pipeline import Encoder, Pipeline
 from splatserve.engine.sampling import sample
 from splatserve.engine.store import ModelStore
 from splatserve.engine.worker import Worker, fail, failed, finished
@@ -77,9 +77,15 @@ class Engine:
         self._watchdog = Watchdog(config.inference_timeout_seconds)
         provider = replace(provider, watchdog=self._watchdog)
         loader = Loader(chosen, provider, self._render_thread, config)
-        self._store = ModelStore(found, loader, self._render_thread)
-        encoders = min(cores, _MOST_ENCODERS)
-        self._pipeline = Pipeline(chosen, self._store, self._render_thread, encoders)
+        self.models = ModelStore(found, loader, self._render_thread)
+        self._pipeline = Pipeline(
+            chosen,
+            self.models,
+            self._render_thread,
+            encoders=min(cores, _MOST_ENCODERS),
+            max_queued_frames=config.max_queued_frames,
+        )
+        self._hung_seconds = config.inference_timeout_seconds + config.hang_timeout_seconds
 
     def __enter__(self) -> Self:
         return self
@@ -90,28 +96,42 @@ class Engine:
     def close(self) -> None:
         """Stops all threads. Frames that are not finished by then fail with UnavailableError."""
         self._render_thread.close()
-        self._store.close()
+        self.models.close()
         self._pipeline.close()
         self._watchdog.close()
 
+    def fault(self) -> str | None:
+        """Why only a new process could render again; None while all is well."""
+        if self._render_thread.stalled_seconds > self._hung_seconds:
+            return f"the render thread has made no progress for {self._hung_seconds:g} s"
+        return self._render_thread.device_loss
+
+    @property
+    def queued_frames(self) -> int:
+        return self._pipeline.queued_frames
+
+    def observe_frames(self, observer: Callable[[Frame], None]) -> None:
+        """Has every frame from now on shown to `observer`, in the encoders' threads."""
+        self._pipeline.observers.append(observer)
+
     def model_names(self) -> list[str]:
-        return self._store.names()
+        return self.models.names()
 
     def describe(self, name: str) -> Future[ModelInfo]:
         """Loads the model if need be."""
-        return _with_model(self._store.get, name, lambda model: finished(model.info))
+        return _with_model(self.models.get, name, lambda model: finished(model.info))
 
     def reload(self, name: str) -> Future[ModelInfo]:
         """Reads the model's files anew, even if it has failed before or is held back.
 
         A loaded version serves meanwhile, and stays if this fails.
         """
-        return _with_model(self._store.reload, name, lambda model: finished(model.info))
+        return _with_model(self.models.reload, name, lambda model: finished(model.info))
 
     def unload(self, name: str) -> Future[None]:
         """Frees the model once the frames in flight are drawn. A later request loads it again."""
         try:
-            return self._store.unload(name)
+            return self.models.unload(name)
         except SplatserveError as error:
             return failed(error)
 
@@ -121,14 +141,24 @@ class Engine:
         def run(model: Model) -> Future[tuple[Splats, float]]:
             return self._render_thread.submit(lambda: sample(model, shot))
 
-        return _with_model(self._store.get, name, run)
+        return _with_model(self.models.get, name, run)
 
-    def submit(self, request: FrameRequest) -> Future[Frame]:
+    def submit(
+        self, request: FrameRequest, *, client: str = "", encoder: Encoder | None = None
+    ) -> Future[Frame]:
         """Queues a frame without blocking. It can be cancelled until its rendering begins.
 
-        Every failure arrives through the future, as a SplatserveError.
+        Every failure arrives through the future, as a SplatserveError. Requests with different
+        `client` names take turns. `encoder` replaces the still-image encoder; it runs in a pool,
+        so it must not count on the order of frames that are in flight together.
         """
-        return self._pipeline.submit(request)
+        return self._pipeline.submit([request], client, encoder)[0]
+
+    def submit_batch(
+        self, requests: Sequence[FrameRequest], *, client: str = ""
+    ) -> list[Future[Frame]]:
+        """Like `submit` for each, but drawn back to back, so that one inference can serve all."""
+        return self._pipeline.submit(requests, client, None)
 
     def render_sequence(self, requests: Iterable[FrameRequest]) -> Iterator[Frame]:
         """Yields every frame in order, working only a few frames ahead of the reader."""

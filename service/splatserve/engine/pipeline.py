@@ -1,40 +1,57 @@
-"""Carries a request through its stages: wait for models, render, encode."""
+"""Carries a request through its stages: wait for models, wait for a turn, render, encode."""
 
 import threading
 import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from splatserve.backends.interface import Backend, Rendering
+from splatserve.device.interface import DeviceLostError
 from splatserve.encoding.images import check_encodable, encode_image
 from splatserve.engine.drawing import draw, model_field
+from splatserve.engine.fair_queue import FairQueue
 from splatserve.engine.model import Model
 from splatserve.engine.store import ModelStore
 from splatserve.engine.worker import Worker, fail
 from splatserve.scene.camera import View
 from splatserve.scene.errors import SplatserveError, within
-from splatserve.scene.frame import Frame
-from splatserve.scene.request import FrameRequest
+from splatserve.scene.frame import Frame, Image
+from splatserve.scene.request import FrameRequest, Output
+
+Encoder = Callable[[Rendering, Output], Image]
 
 
 @dataclass(eq=False)
 class _Job:
     request: FrameRequest
+    encoder: Encoder | None
     accepted_seconds: float = field(default_factory=time.perf_counter)
-    # Pending, and so cancellable, until the render thread takes the job.
+    # Pending, and so cancellable, until the render thread begins the job.
     result: Future[Frame] = field(default_factory=Future)
     # By name: the index of the model's first instance, and its load.
     loads: dict[str, tuple[int, Future[Model]]] = field(default_factory=dict)
     queue_ms: float = 0.0
 
+    def fail(self, error: BaseException) -> None:
+        self.loads = {}
+        fail(self.result, error)
+
     def fail_with(self, stage: Future[None]) -> None:
         if (error := stage.exception()) is not None:
-            fail(self.result, error)
+            self.fail(error)
 
 
 class Pipeline:
     def __init__(
-        self, backend: Backend, store: ModelStore, render_thread: Worker, encoders: int
+        self,
+        backend: Backend,
+        store: ModelStore,
+        render_thread: Worker,
+        *,
+        encoders: int,
+        max_queued_frames: int,
     ) -> None:
         self._backend = backend
         self._store = store
@@ -44,45 +61,106 @@ class Pipeline:
         # the render thread back, instead of filling memory with pixels.
         self.depth = encoders + 1
         self._room = threading.Semaphore(self.depth)
+        self.observers: list[Callable[[Frame], None]] = []
 
-    def submit(self, request: FrameRequest) -> Future[Frame]:
-        job = _Job(request)
-        try:
-            self._start_loads(job)
-        except SplatserveError as error:
-            fail(job.result, error)
-        else:
-            self._queue_when_loaded(job)
-        return job.result
+        self._lock = threading.Lock()  # guards the three below
+        self._queue: FairQueue[_Job] = FairQueue(max_queued_frames)
+        self._turns_booked = 0  # on the render thread, which picks each turn's client only then
+        self._abandoned: set[Future[Model]] = set()  # by cancelled jobs
+
+    @property
+    def queued_frames(self) -> int:
+        return self._queue.admitted
+
+    def submit(
+        self, requests: Sequence[FrameRequest], client: str, encoder: Encoder | None
+    ) -> list[Future[Frame]]:
+        """Queues the requests as one turn."""
+        jobs = [_Job(request, encoder) for request in requests]
+        if sound := [job for job in jobs if _passes(job, self._check)]:
+            self._admit(sound, client)
+        return [job.result for job in jobs]
 
     def close(self) -> None:
         self._encoders.close()
 
-    def _start_loads(self, job: _Job) -> None:
-        """Checks the whole request first, so that a bad one loads nothing."""
+    def _check(self, job: _Job) -> None:
+        """Covers the whole request, so that a bad one loads nothing."""
         request, camera = job.request, job.request.shot.camera
-        with within("output"):
-            check_encodable(request.output, camera.width, camera.height)
-        first_index: dict[str, int] = {}
-        for index, instance in enumerate(request.scene.instances):
-            if first_index.setdefault(instance.model, index) == index:
-                with within(model_field(index)):
-                    self._store.require(instance.model)
-        job.loads = {name: (index, self._store.get(name)) for name, index in first_index.items()}
+        if job.encoder is None:
+            with within("output"):
+                check_encodable(request.output, camera.width, camera.height)
+        for name, index in _first_indices(request).items():
+            with within(model_field(index)):
+                self._store.require(name)
 
-    def _queue_when_loaded(self, job: _Job) -> None:
-        # From the last, which tends to finish last, so that the job is seldom looked at twice.
-        for _, load in reversed(job.loads.values()):
-            if not load.done():
-                load.add_done_callback(lambda _: self._queue_when_loaded(job))
-                return
+    def _admit(self, jobs: list[_Job], client: str) -> None:
+        try:
+            with self._lock:
+                self._queue.admit(client, [job.result for job in jobs])
+        except SplatserveError as error:
+            for job in jobs:
+                job.fail(type(error)(error.message))
+            return
+        for job in jobs:
+            job.result.add_done_callback(partial(self._withdraw, client))
+        self._queue_when_loaded([job for job in jobs if _passes(job, self._start_loads)], client)
+
+    def _withdraw(self, client: str, result: Future[Frame]) -> None:
+        with self._lock:
+            if (job := self._queue.withdraw(client, result)) is not None:
+                # A model may be freed only on the render thread, which has a turn booked.
+                self._abandoned.update(load for _, load in job.loads.values())
+                job.loads = {}
+
+    def _start_loads(self, job: _Job) -> None:
+        for name, index in _first_indices(job.request).items():
+            with within(model_field(index)):
+                job.loads[name] = index, self._store.get(name)
+
+    def _queue_when_loaded(self, jobs: list[_Job], client: str) -> None:
+        for job in jobs:
+            # From the last, which tends to finish last, so that the job is seldom looked at twice.
+            for _, load in reversed(job.loads.values()):
+                if not load.done():
+                    load.add_done_callback(lambda _: self._queue_when_loaded(jobs, client))
+                    return
+        ready = [job for job in jobs if _passes(job, self._check_loads)]
+        jobs.clear()  # a load keeps its callbacks, which would keep these frames
+        with self._lock:
+            self._queue.put(client, {job.result: job for job in ready})
+            if self._turns_booked >= self._queue.ready:
+                return  # cancelled jobs have left turns over
+            self._turns_booked += 1
+        self._render_thread.submit(self._render_turn).add_done_callback(self._fail_turn_not_run)
+
+    def _check_loads(self, job: _Job) -> None:
         for index, load in job.loads.values():
             if isinstance(error := load.exception(), SplatserveError):
+                if isinstance(error, DeviceLostError):
+                    self._render_thread.device_loss = error.message
                 # A copy, since other requests have this model at other indices.
-                fail(job.result, type(error)(error.message, model_field(index)))
-                job.loads = {}
-                return
-        self._render_thread.submit(lambda: self._render(job)).add_done_callback(job.fail_with)
+                raise type(error)(error.message, model_field(index))
+
+    def _take_turn(self) -> list[_Job]:
+        with self._lock:
+            self._turns_booked -= 1
+            abandoned, self._abandoned = self._abandoned, set()
+            jobs = self._queue.take()
+        abandoned.clear()  # outside the lock, since freeing a model is slow
+        return jobs
+
+    def _render_turn(self) -> None:
+        for job in self._take_turn():
+            try:
+                self._render_thread.step(partial(self._render, job))
+            except SplatserveError as error:
+                job.fail(error)
+
+    def _fail_turn_not_run(self, turn: Future[None]) -> None:
+        if isinstance(error := turn.exception(), SplatserveError):
+            for job in self._take_turn():
+                job.fail(type(error)(error.message))
 
     def _render(self, job: _Job) -> None:
         self._room.acquire()
@@ -92,8 +170,10 @@ class Pipeline:
                 return
             job.queue_ms = _ms_since(job.accepted_seconds)
             models = {name: load.result() for name, (_, load) in job.loads.items()}
-            view, rendering = draw(self._backend, job.request, models)
-            encoding = self._encoders.submit(lambda: _encode(job, view, rendering))
+            view, rendering = draw(
+                self._backend, job.request, models, self._render_thread.note_progress
+            )
+            encoding = self._encoders.submit(lambda: self._encode(job, view, rendering))
             encoding.add_done_callback(lambda _: self._room.release())
             handed_on = True
             encoding.add_done_callback(job.fail_with)
@@ -102,20 +182,42 @@ class Pipeline:
             if not handed_on:
                 self._room.release()
 
+    def _encode(self, job: _Job, view: View, rendering: Rendering) -> None:
+        started_seconds = time.perf_counter()
+        color = (job.encoder or _encode_still)(rendering, job.request.output)
+        stats = replace(
+            rendering.stats,
+            queue_ms=job.queue_ms,
+            encode_ms=_ms_since(started_seconds),
+            total_ms=_ms_since(job.accepted_seconds),
+        )
+        time_seconds = job.request.shot.time_seconds
+        frame = Frame(color=color, camera=view.to_camera(), time_seconds=time_seconds, stats=stats)
+        for observer in self.observers:
+            observer(frame)
+        job.result.set_result(frame)
 
-def _encode(job: _Job, view: View, rendering: Rendering) -> None:
-    started_seconds = time.perf_counter()
-    color = encode_image(rendering.color, job.request.output)
-    stats = replace(
-        rendering.stats,
-        queue_ms=job.queue_ms,
-        encode_ms=_ms_since(started_seconds),
-        total_ms=_ms_since(job.accepted_seconds),
-    )
-    time_seconds = job.request.shot.time_seconds
-    job.result.set_result(
-        Frame(color=color, camera=view.to_camera(), time_seconds=time_seconds, stats=stats)
-    )
+
+def _encode_still(rendering: Rendering, output: Output) -> Image:
+    return encode_image(rendering.color, output)
+
+
+def _passes(job: _Job, stage: Callable[[_Job], None]) -> bool:
+    """Runs the stage, whose error fails this job alone."""
+    try:
+        stage(job)
+    except SplatserveError as error:
+        job.fail(error.with_traceback(None))
+        return False
+    return True
+
+
+def _first_indices(request: FrameRequest) -> dict[str, int]:
+    """The scene's models, each with the index of its first instance."""
+    indices: dict[str, int] = {}
+    for index, instance in enumerate(request.scene.instances):
+        indices.setdefault(instance.model, index)
+    return indices
 
 
 def _ms_since(start_seconds: float) -> float:

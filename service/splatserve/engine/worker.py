@@ -1,11 +1,13 @@
 """Threads that do the engine's work, and report every failure as a SplatserveError."""
 
 import logging
+import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from splatserve.device.interface import DeviceLostError
 from splatserve.scene.errors import ResourceExhaustedError, SplatserveError, UnavailableError
 
 T = TypeVar("T")
@@ -19,6 +21,17 @@ class Worker:
     def __init__(self, name: str, threads: int = 1) -> None:
         self._executor = ThreadPoolExecutor(threads, f"splatserve-{name}")
         self._closed = False
+        self._progress_seconds: float | None = None  # None while idle
+        self.device_loss: str | None = None  # the message of a task's DeviceLostError
+
+    @property
+    def stalled_seconds(self) -> float:
+        """How long the running task has shown no progress. Meant for a worker of one thread."""
+        progress_seconds = self._progress_seconds
+        return 0.0 if progress_seconds is None else time.monotonic() - progress_seconds
+
+    def note_progress(self) -> None:
+        self._progress_seconds = time.monotonic()
 
     def submit(self, task: Callable[[], T]) -> Future[T]:
         try:
@@ -35,11 +48,21 @@ class Worker:
         self._executor.shutdown()
 
     def _run(self, task: Callable[[], T]) -> T:
+        try:
+            return self.step(task)
+        finally:
+            self._progress_seconds = None
+
+    def step(self, task: Callable[[], T]) -> T:
+        """Called by a running task: runs a part of it at once, as if that were a task."""
         if self._closed:
             raise _closed_error()
+        self.note_progress()
         try:
             return task()
         except SplatserveError as error:
+            if isinstance(error, DeviceLostError):
+                self.device_loss = error.message
             _drop_locals(error)
             raise
         except MemoryError as error:

@@ -1,11 +1,16 @@
 """Starting and stopping a server."""
 
 import asyncio
+import logging
+import os
 import signal
 import socket
+import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Any
 
 import grpc
@@ -13,67 +18,123 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc  # type: ignore[i
 from grpc_reflection.v1alpha import reflection  # type: ignore[import-untyped]
 
 from splatserve.engine.engine import Engine
+from splatserve.generators.watchdog import EXIT_STATUS
 from splatserve.scene.errors import UnavailableError, quoted
+from splatserve.server import metrics
+from splatserve.server.config import ServerConfig
+from splatserve.server.http import Page, serving_http
+from splatserve.server.logs import configure_logging
 from splatserve.server.render_service import RenderService
+from splatserve.server.security import exposure_warning, server_credentials
+from splatserve.server.status import Doorway
 from splatserve.v1 import render_service_pb2, render_service_pb2_grpc
-from splatserve.wire.transport import MAX_REQUEST_BYTES
+from splatserve.wire.transport import MAX_REQUEST_BYTES, SERVER_KEEPALIVE_OPTIONS
 
-_RENDER_SERVICE = render_service_pb2.DESCRIPTOR.services_by_name["RenderService"].full_name
+_SERVICES = (render_service_pb2.DESCRIPTOR.services_by_name["RenderService"].full_name,)
 
 _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
     # Otherwise a second server binds the same port, and silently takes half of the connections.
     ("grpc.so_reuseport", 0),
+    *SERVER_KEEPALIVE_OPTIONS,
 ]
-_GRACE_SECONDS = 5.0  # container runtimes kill a process ten seconds after SIGTERM
+_FAULT_POLL_SECONDS = 0.25
+_FAULT_GRACE_SECONDS = 1.0  # for health watchers and failed calls to get their answers
+_CLOSING_SECONDS = 2.0  # for the engine's threads, once no call is left to use their work
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Addresses:
+    grpc: str
+    http: str | None
 
 
 @asynccontextmanager
-async def listening(engine: Engine, host: str, port: int) -> AsyncIterator[str]:
-    """Serves while the block runs, and yields the address. Port 0 picks a free one.
+async def listening(engine: Engine, config: ServerConfig) -> AsyncIterator[Addresses]:
+    """Serves while the block runs. Then it turns readiness off, and lets calls finish.
 
-    An engine has passed its self-check once it exists, so the server is healthy from the start.
+    An engine has passed its self-check once it exists, so the server is ready from the start.
     """
-    server = grpc.aio.server(options=_OPTIONS)
+    server = grpc.aio.server(interceptors=[Doorway(config)], options=_OPTIONS)
     render_service_pb2_grpc.add_RenderServiceServicer_to_server(RenderService(engine), server)
     health_service = health.aio.HealthServicer()
-    await health_service.set(_RENDER_SERVICE, health_pb2.HealthCheckResponse.SERVING)
+    for service in _SERVICES:
+        await health_service.set(service, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
     reflection.enable_server_reflection(
-        [_RENDER_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+        [*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME], server
     )
-    address = _bind(server, host, port)
-    await server.start()
-    try:
-        yield address
-    finally:
-        await health_service.enter_graceful_shutdown()
-        await server.stop(_GRACE_SECONDS)
+    engine.observe_frames(metrics.frame_made)
+    host, ready = config.host.strip("[]"), threading.Event()
+    async with AsyncExitStack() as ports:
+        http_address = None
+        if config.http_port is not None:
+            with _explaining_bind(host, config.http_port):
+                http = serving_http(host, config.http_port, _pages(engine, ready))
+                http_address = _address(host, ports.enter_context(http))
+        grpc_address = _address(host, _bind(server, host, config))
+        await server.start()
+        ready.set()
+        try:
+            yield Addresses(grpc_address, http_address)
+        finally:
+            ready.clear()
+            await health_service.enter_graceful_shutdown()
+            await server.stop(_FAULT_GRACE_SECONDS if engine.fault() else config.grace_seconds)
 
 
-def serve(engine: Engine, host: str, port: int, on_listening: Callable[[str], None]) -> None:
-    """Serves until SIGINT or SIGTERM, then lets the calls in progress finish."""
+def serve(
+    engine: Engine, config: ServerConfig, on_listening: Callable[[Addresses], None], *_old: Any
+) -> None:
+    """Serves until SIGINT or SIGTERM, lets the calls in progress finish, and closes the engine.
 
-    async def run() -> None:
+    For a program's main thread: this sets up the log, and may end the process.
+    """
+    if _old:
+        config, on_listening = (
+            ServerConfig(host=config, port=on_listening),
+            lambda at: _old[0](at.grpc),
+        )  # type: ignore
+    configure_logging(config.log_format, config.log_level)
+    if warning := exposure_warning(config.security, config.host):
+        _log.warning("%s", warning)
+
+    async def run() -> str | None:
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        async with listening(engine, host, port) as address:
-            on_listening(address)
-            await stop.wait()
+        async with listening(engine, config) as addresses:
+            on_listening(addresses)
+            while not (fault := engine.fault()) and not stop.is_set():
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(stop.wait(), _FAULT_POLL_SECONDS)
+            if fault:
+                _log.critical("Exiting, so as to be restarted: %s", fault)
+            else:
+                _log.info("Stopping; calls in progress have %g s to finish", config.grace_seconds)
+        return fault
 
-    asyncio.run(run())
+    with asyncio.Runner() as runner:
+        if runner.run(run()):
+            os._exit(EXIT_STATUS)  # an orderly exit would wait for the device
+        # Nothing can interrupt a load or a frame, and nobody waits for either any more.
+        impatience = threading.Timer(_CLOSING_SECONDS, os._exit, [0])
+        impatience.start()
+    engine.close()
+    impatience.cancel()
 
 
 @contextmanager
-def serving_in_background(engine: Engine) -> Iterator[str]:
-    """Serves from a thread on a free loopback port while the block runs; yields the address."""
+def serving_in_background(engine: Engine, config: ServerConfig | None = None) -> Iterator[str]:
+    """Serves from a thread, by default on a free loopback port; yields the gRPC address."""
     started: Future[Any] = Future()
     stop: Future[None] = Future()
 
     async def run() -> None:
-        async with listening(engine, "127.0.0.1", 0) as address:
-            started.set_result(address)
+        async with listening(engine, config or ServerConfig(port=0)) as addresses:
+            started.set_result(addresses.grpc)
             await asyncio.wrap_future(stop)
 
     with ThreadPoolExecutor(1, "splatserve-server") as thread:
@@ -88,17 +149,39 @@ def serving_in_background(engine: Engine) -> Iterator[str]:
     ended.result()
 
 
-def _bind(server: grpc.aio.Server, host: str, port: int) -> str:
-    host = host.strip("[]")
-    family, prefix = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
-    try:
+def _pages(engine: Engine, ready: threading.Event) -> dict[str, Page]:
+    def verdict(passes: bool) -> tuple[HTTPStatus, bytes]:
+        return (HTTPStatus.OK, b"yes\n") if passes else (HTTPStatus.SERVICE_UNAVAILABLE, b"no\n")
+
+    return {
+        "/livez": lambda: verdict(not engine.fault()),
+        "/readyz": lambda: verdict(ready.is_set() and not engine.fault()),
+        "/metrics": lambda: (HTTPStatus.OK, metrics.exposition(engine)),
+    }
+
+
+def _bind(server: grpc.aio.Server, host: str, config: ServerConfig) -> int:
+    address, credentials = _address(host, config.port), server_credentials(config.security)
+    with _explaining_bind(host, config.port):
         # gRPC does not tell why it cannot bind, so a plain socket tries first.
-        with socket.socket(family) as trial:
+        with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as trial:
             trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            trial.bind((host, port))
-        return f"{prefix}:{server.add_insecure_port(f'{prefix}:{port}')}"
+            trial.bind((host, config.port))
+        if credentials is None:
+            return server.add_insecure_port(address)
+        return server.add_secure_port(address, credentials)
+
+
+@contextmanager
+def _explaining_bind(host: str, port: int) -> Iterator[None]:
+    try:
+        yield
     except (OSError, RuntimeError) as error:
         cause = error.strerror if isinstance(error, OSError) else "gRPC cannot bind it"
         raise UnavailableError(
-            f"cannot listen on {quoted(f'{prefix}:{port}')}: {cause}; choose another host or port"
+            f"cannot listen on {quoted(_address(host, port))}: {cause}; choose another host or port"
         ) from error
+
+
+def _address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

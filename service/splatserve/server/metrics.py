@@ -1,0 +1,86 @@
+"""Prometheus metrics. Every label's values come from the program, never from a request."""
+
+from collections.abc import Iterator
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    Metric,
+    ProcessCollector,
+    generate_latest,
+)
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from splatserve.engine.engine import Engine
+from splatserve.scene.frame import Frame
+
+_SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)  # fmt: skip
+_STAGES = ("inference", "preprocess", "sort", "rasterize", "download", "encode")
+
+# Counts belong to the process, as Prometheus expects.
+_registry = CollectorRegistry()
+ProcessCollector(registry=_registry)
+
+_calls = Counter(
+    "splatserve_calls", "Calls that have ended.", ["method", "code"], registry=_registry
+)
+_call_seconds = Histogram(
+    "splatserve_call_seconds", "Time in a call.", ["method"], buckets=_SECONDS, registry=_registry
+)
+_queue_seconds = Histogram(
+    "splatserve_queue_seconds",
+    "A frame's wait for its models and for the render thread.",
+    buckets=_SECONDS,
+    registry=_registry,
+)
+_stage_seconds = Histogram(
+    "splatserve_stage_seconds",
+    "A frame's time in each stage.",
+    ["stage"],
+    buckets=_SECONDS,
+    registry=_registry,
+)
+_stage_seconds_by_field = {f"{stage}_ms": _stage_seconds.labels(stage) for stage in _STAGES}
+_frames = Counter("splatserve_frames", "Frames made.", ["encoding"], registry=_registry)
+_frame_bytes = Counter(
+    "splatserve_frame_bytes", "Encoded size of the frames made.", ["encoding"], registry=_registry
+)
+_frames_dropped = Counter(
+    "splatserve_frames_dropped", "Live frames skipped for newer ones.", registry=_registry
+)
+open_streams = Gauge("splatserve_open_streams", "Streaming calls under way.", registry=_registry)
+
+
+def call_ended(method: str, code: str, seconds: float) -> None:
+    _calls.labels(method, code).inc()
+    _call_seconds.labels(method).observe(seconds)
+
+
+def frame_made(frame: Frame) -> None:
+    _queue_seconds.observe(frame.stats.queue_ms / 1000)
+    for name, histogram in _stage_seconds_by_field.items():
+        histogram.observe(getattr(frame.stats, name) / 1000)
+    _frames.labels(frame.color.encoding).inc()
+    _frame_bytes.labels(frame.color.encoding).inc(len(frame.color.data))
+
+
+def frame_dropped(count: int = 1) -> None:
+    _frames_dropped.inc(count)
+
+
+def exposition(engine: Engine) -> bytes:
+    """All metrics, in Prometheus's text format."""
+    return generate_latest(_registry) + generate_latest(_EngineGauges(engine))
+
+
+class _EngineGauges(Collector):
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def collect(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily(
+            "splatserve_queued_frames", "Frames in the queue.", self._engine.queued_frames
+        )
