@@ -4,4 +4,5 @@ MAX_IMAGE_SIDE = 16_384
 MAX_PIXELS = 1 << 25  # just above 8K UHD
 MAX_INSTANCES = 4_096
 MAX_SHOTS = 100_000
+MAX_BATCH_CAMERAS = 256  # which together have at most MAX_PIXELS
 MAX_SPLATS = 1 << 28  # in one frame; the kernels index splats with 30 bits
