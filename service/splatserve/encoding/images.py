@@ -6,7 +6,7 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
-from splatserve.scene.errors import LimitExceededError
+from splatserve.scene.errors import InvalidArgumentError, LimitExceededError
 from splatserve.scene.frame import Image
 from splatserve.scene.request import Encoding, Output
 
@@ -14,7 +14,11 @@ MAX_WEBP_SIDE = 16_383  # the format has 14 bits for each side
 
 
 def check_encodable(output: Output, width: int, height: int) -> None:
-    """Refuses a size that the encoding cannot hold, so that the frame need not be rendered."""
+    """Refuses what cannot be a still image, so that the frame need not be rendered."""
+    if output.encoding is Encoding.H264:
+        raise InvalidArgumentError(
+            "H.264 is for sequences and live streams; use JPEG, PNG, WebP or raw", "encoding"
+        )
     if output.encoding is Encoding.WEBP and max(width, height) > MAX_WEBP_SIDE:
         raise LimitExceededError(
             f"WebP holds at most {MAX_WEBP_SIDE} pixels a side, not {width}x{height}; "

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from splatserve.scene.camera import Camera
+from splatserve.scene.errors import InvalidArgumentError
 from splatserve.scene.request import Encoding
 
 if TYPE_CHECKING:
@@ -21,13 +22,17 @@ class PixelFormat(enum.StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Image:
-    """One encoded picture; `data` is what a file of that encoding holds."""
+    """One encoded picture; `data` is what a file of that encoding holds.
+
+    An H.264 image builds on those before it, back to the last one with `key_frame`.
+    """
 
     data: bytes = field(repr=False)
     encoding: Encoding
     width: int
     height: int
     pixel_format: PixelFormat = PixelFormat.RGB8
+    key_frame: bool = False
 
     def to_numpy(self) -> NDArray[np.uint8]:
         """The pixels, [height, width, 3], top row first."""
@@ -38,6 +43,10 @@ class Image:
     def to_pillow(self) -> "PIL.Image.Image":
         import PIL.Image
 
+        if self.encoding is Encoding.H264:
+            raise InvalidArgumentError(
+                "an H.264 image needs those before it; pass each in turn to one VideoDecoder"
+            )
         if self.encoding is Encoding.RAW:
             return PIL.Image.frombytes("RGB", (self.width, self.height), self.data)
         return PIL.Image.open(io.BytesIO(self.data), formats=[self.encoding.name])

@@ -113,11 +113,12 @@ class Encoding(enum.StrEnum):
     PNG = "png"
     WEBP = "webp"
     RAW = "raw"
+    H264 = "h264"  # only for sequences and live streams
 
 
 @dataclass(frozen=True)
 class Output:
-    """What a frame should carry. `quality` applies to JPEG and WebP."""
+    """What a frame should carry. `quality` applies to JPEG, WebP and H.264."""
 
     encoding: Encoding = Encoding.JPEG
     _: KW_ONLY

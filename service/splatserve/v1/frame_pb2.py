@@ -25,23 +25,23 @@ _sym_db = _symbol_database.Default()
 from splatserve.v1 import scene_pb2 as splatserve_dot_v1_dot_scene__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19splatserve/v1/frame.proto\x12\rsplatserve.v1\x1a\x19splatserve/v1/scene.proto\"Z\n\x06Output\x12.\n\x08\x65ncoding\x18\x01 \x01(\x0e\x32\x1c.splatserve.v1.ImageEncoding\x12\x14\n\x07quality\x18\x02 \x01(\rH\x00\x88\x01\x01\x42\n\n\x08_quality\"\x96\x01\n\x05Image\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12.\n\x08\x65ncoding\x18\x02 \x01(\x0e\x32\x1c.splatserve.v1.ImageEncoding\x12\r\n\x05width\x18\x03 \x01(\r\x12\x0e\n\x06height\x18\x04 \x01(\r\x12\x30\n\x0cpixel_format\x18\x05 \x01(\x0e\x32\x1a.splatserve.v1.PixelFormat\"\x93\x01\n\x05\x46rame\x12#\n\x05\x63olor\x18\x01 \x01(\x0b\x32\x14.splatserve.v1.Image\x12%\n\x06\x63\x61mera\x18\x02 \x01(\x0b\x32\x15.splatserve.v1.Camera\x12\x14\n\x0ctime_seconds\x18\x03 \x01(\x01\x12(\n\x05stats\x18\x04 \x01(\x0b\x32\x19.splatserve.v1.FrameStats\"\x80\x02\n\nFrameStats\x12\x0e\n\x06splats\x18\x01 \x01(\x04\x12\x16\n\x0evisible_splats\x18\x02 \x01(\x04\x12\x12\n\ntile_pairs\x18\x03 \x01(\x04\x12\x10\n\x08queue_ms\x18\x04 \x01(\x01\x12\x14\n\x0cinference_ms\x18\x05 \x01(\x01\x12\x15\n\rpreprocess_ms\x18\x06 \x01(\x01\x12\x0f\n\x07sort_ms\x18\x07 \x01(\x01\x12\x14\n\x0crasterize_ms\x18\x08 \x01(\x01\x12\x13\n\x0b\x64ownload_ms\x18\t \x01(\x01\x12\x11\n\tencode_ms\x18\n \x01(\x01\x12\x10\n\x08total_ms\x18\x0b \x01(\x01\x12\x16\n\x0epostprocess_ms\x18\x0c \x01(\x01*\x91\x01\n\rImageEncoding\x12\x1e\n\x1aIMAGE_ENCODING_UNSPECIFIED\x10\x00\x12\x17\n\x13IMAGE_ENCODING_JPEG\x10\x01\x12\x16\n\x12IMAGE_ENCODING_PNG\x10\x02\x12\x17\n\x13IMAGE_ENCODING_WEBP\x10\x03\x12\x16\n\x12IMAGE_ENCODING_RAW\x10\x04*B\n\x0bPixelFormat\x12\x1c\n\x18PIXEL_FORMAT_UNSPECIFIED\x10\x00\x12\x15\n\x11PIXEL_FORMAT_RGB8\x10\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19splatserve/v1/frame.proto\x12\rsplatserve.v1\x1a\x19splatserve/v1/scene.proto\"Z\n\x06Output\x12.\n\x08\x65ncoding\x18\x01 \x01(\x0e\x32\x1c.splatserve.v1.ImageEncoding\x12\x14\n\x07quality\x18\x02 \x01(\rH\x00\x88\x01\x01\x42\n\n\x08_quality\"\xa9\x01\n\x05Image\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12.\n\x08\x65ncoding\x18\x02 \x01(\x0e\x32\x1c.splatserve.v1.ImageEncoding\x12\r\n\x05width\x18\x03 \x01(\r\x12\x0e\n\x06height\x18\x04 \x01(\r\x12\x30\n\x0cpixel_format\x18\x05 \x01(\x0e\x32\x1a.splatserve.v1.PixelFormat\x12\x11\n\tkey_frame\x18\x06 \x01(\x08\"\x93\x01\n\x05\x46rame\x12#\n\x05\x63olor\x18\x01 \x01(\x0b\x32\x14.splatserve.v1.Image\x12%\n\x06\x63\x61mera\x18\x02 \x01(\x0b\x32\x15.splatserve.v1.Camera\x12\x14\n\x0ctime_seconds\x18\x03 \x01(\x01\x12(\n\x05stats\x18\x04 \x01(\x0b\x32\x19.splatserve.v1.FrameStats\"\x80\x02\n\nFrameStats\x12\x0e\n\x06splats\x18\x01 \x01(\x04\x12\x16\n\x0evisible_splats\x18\x02 \x01(\x04\x12\x12\n\ntile_pairs\x18\x03 \x01(\x04\x12\x10\n\x08queue_ms\x18\x04 \x01(\x01\x12\x14\n\x0cinference_ms\x18\x05 \x01(\x01\x12\x15\n\rpreprocess_ms\x18\x06 \x01(\x01\x12\x0f\n\x07sort_ms\x18\x07 \x01(\x01\x12\x14\n\x0crasterize_ms\x18\x08 \x01(\x01\x12\x13\n\x0b\x64ownload_ms\x18\t \x01(\x01\x12\x11\n\tencode_ms\x18\n \x01(\x01\x12\x10\n\x08total_ms\x18\x0b \x01(\x01\x12\x16\n\x0epostprocess_ms\x18\x0c \x01(\x01*\xaa\x01\n\rImageEncoding\x12\x1e\n\x1aIMAGE_ENCODING_UNSPECIFIED\x10\x00\x12\x17\n\x13IMAGE_ENCODING_JPEG\x10\x01\x12\x16\n\x12IMAGE_ENCODING_PNG\x10\x02\x12\x17\n\x13IMAGE_ENCODING_WEBP\x10\x03\x12\x16\n\x12IMAGE_ENCODING_RAW\x10\x04\x12\x17\n\x13IMAGE_ENCODING_H264\x10\x05*B\n\x0bPixelFormat\x12\x1c\n\x18PIXEL_FORMAT_UNSPECIFIED\x10\x00\x12\x15\n\x11PIXEL_FORMAT_RGB8\x10\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'splatserve.v1.frame_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_IMAGEENCODING']._serialized_start=726
-  _globals['_IMAGEENCODING']._serialized_end=871
-  _globals['_PIXELFORMAT']._serialized_start=873
-  _globals['_PIXELFORMAT']._serialized_end=939
+  _globals['_IMAGEENCODING']._serialized_start=745
+  _globals['_IMAGEENCODING']._serialized_end=915
+  _globals['_PIXELFORMAT']._serialized_start=917
+  _globals['_PIXELFORMAT']._serialized_end=983
   _globals['_OUTPUT']._serialized_start=71
   _globals['_OUTPUT']._serialized_end=161
   _globals['_IMAGE']._serialized_start=164
-  _globals['_IMAGE']._serialized_end=314
-  _globals['_FRAME']._serialized_start=317
-  _globals['_FRAME']._serialized_end=464
-  _globals['_FRAMESTATS']._serialized_start=467
-  _globals['_FRAMESTATS']._serialized_end=723
+  _globals['_IMAGE']._serialized_end=333
+  _globals['_FRAME']._serialized_start=336
+  _globals['_FRAME']._serialized_end=483
+  _globals['_FRAMESTATS']._serialized_start=486
+  _globals['_FRAMESTATS']._serialized_end=742
 # @@protoc_insertion_point(module_scope)

@@ -34,6 +34,10 @@ class _ImageEncodingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ImageEn
     """Lossy WebP."""
     IMAGE_ENCODING_RAW: _ImageEncoding.ValueType  # 4
     """Bare pixels, top row first, without padding."""
+    IMAGE_ENCODING_H264: _ImageEncoding.ValueType  # 5
+    """One H.264 access unit in Annex B form: 4:2:0, BT.709, limited range, never reordered. Only
+    for sequences and live streams, whose frames must be decoded in order. Both sides must be even.
+    """
 
 class ImageEncoding(_ImageEncoding, metaclass=_ImageEncodingEnumTypeWrapper):
     """How an image's bytes are laid out."""
@@ -48,6 +52,10 @@ IMAGE_ENCODING_WEBP: ImageEncoding.ValueType  # 3
 """Lossy WebP."""
 IMAGE_ENCODING_RAW: ImageEncoding.ValueType  # 4
 """Bare pixels, top row first, without padding."""
+IMAGE_ENCODING_H264: ImageEncoding.ValueType  # 5
+"""One H.264 access unit in Annex B form: 4:2:0, BT.709, limited range, never reordered. Only
+for sequences and live streams, whose frames must be decoded in order. Both sides must be even.
+"""
 Global___ImageEncoding: _TypeAlias = ImageEncoding  # noqa: Y015
 
 class _PixelFormat:
@@ -81,7 +89,7 @@ class Output(_message.Message):
     encoding: Global___ImageEncoding.ValueType
     """The encoding of the colour image. Default: JPEG."""
     quality: _builtins.int
-    """JPEG or WebP quality, 1 to 100. Default: 90."""
+    """JPEG, WebP or H.264 quality, 1 to 100. Default: 90."""
     def __init__(
         self,
         *,
@@ -109,6 +117,7 @@ class Image(_message.Message):
     WIDTH_FIELD_NUMBER: _builtins.int
     HEIGHT_FIELD_NUMBER: _builtins.int
     PIXEL_FORMAT_FIELD_NUMBER: _builtins.int
+    KEY_FRAME_FIELD_NUMBER: _builtins.int
     data: _builtins.bytes
     """The picture, as `encoding` says."""
     encoding: Global___ImageEncoding.ValueType
@@ -119,6 +128,8 @@ class Image(_message.Message):
     """Height in pixels."""
     pixel_format: Global___PixelFormat.ValueType
     """What a decoded pixel holds."""
+    key_frame: _builtins.bool
+    """True for an H.264 frame at which decoding can begin. It carries the parameter sets."""
     def __init__(
         self,
         *,
@@ -127,10 +138,11 @@ class Image(_message.Message):
         width: _builtins.int = ...,
         height: _builtins.int = ...,
         pixel_format: Global___PixelFormat.ValueType = ...,
+        key_frame: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "encoding", b"encoding", "height", b"height", "pixel_format", b"pixel_format", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "encoding", b"encoding", "height", b"height", "key_frame", b"key_frame", "pixel_format", b"pixel_format", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -189,6 +189,273 @@ class RenderSequenceResponse(_message.Message):
 Global___RenderSequenceResponse: _TypeAlias = RenderSequenceResponse  # noqa: Y015
 
 @_typing.final
+class RenderBatchRequest(_message.Message):
+    """Views of one scene at one instant."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SCENE_FIELD_NUMBER: _builtins.int
+    CAMERAS_FIELD_NUMBER: _builtins.int
+    TIME_SECONDS_FIELD_NUMBER: _builtins.int
+    OUTPUT_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    time_seconds: _builtins.float
+    """The time given to generators."""
+    @_builtins.property
+    def scene(self) -> _scene_pb2.Scene:
+        """What to draw."""
+
+    @_builtins.property
+    def cameras(self) -> _containers.RepeatedCompositeFieldContainer[_scene_pb2.Camera]:
+        """One camera per frame: at least one."""
+
+    @_builtins.property
+    def output(self) -> _frame_pb2.Output:
+        """What each frame should carry."""
+
+    @_builtins.property
+    def options(self) -> _scene_pb2.RenderOptions:
+        """How splats become pixels."""
+
+    def __init__(
+        self,
+        *,
+        scene: _scene_pb2.Scene | None = ...,
+        cameras: _abc.Iterable[_scene_pb2.Camera] | None = ...,
+        time_seconds: _builtins.float = ...,
+        output: _frame_pb2.Output | None = ...,
+        options: _scene_pb2.RenderOptions | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "output", b"output", "scene", b"scene"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cameras", b"cameras", "options", b"options", "output", b"output", "scene", b"scene", "time_seconds", b"time_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RenderBatchRequest: _TypeAlias = RenderBatchRequest  # noqa: Y015
+
+@_typing.final
+class RenderBatchResponse(_message.Message):
+    """The answer to a RenderBatchRequest."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ITEMS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___BatchItem]:
+        """One item per camera, in the request's order."""
+
+    def __init__(
+        self,
+        *,
+        items: _abc.Iterable[Global___BatchItem] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["items", b"items"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RenderBatchResponse: _TypeAlias = RenderBatchResponse  # noqa: Y015
+
+@_typing.final
+class BatchItem(_message.Message):
+    """What became of one camera of a batch."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FRAME_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def frame(self) -> _frame_pb2.Frame:
+        """The frame."""
+
+    @_builtins.property
+    def error(self) -> Global___BatchError:
+        """Why there is no frame."""
+
+    def __init__(
+        self,
+        *,
+        frame: _frame_pb2.Frame | None = ...,
+        error: Global___BatchError | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "frame", b"frame", "result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "frame", b"frame", "result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["frame", "error"]  # noqa: Y015
+    _WhichOneofArgType_result: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_result) -> _WhichOneofReturnType_result | None: ...
+
+Global___BatchItem: _TypeAlias = BatchItem  # noqa: Y015
+
+@_typing.final
+class BatchError(_message.Message):
+    """What a failed call would tell in its status."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CODE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    FIELD_FIELD_NUMBER: _builtins.int
+    code: _builtins.int
+    """A google.rpc.Code."""
+    reason: _builtins.str
+    """As in google.rpc.ErrorInfo, such as "LIMIT_EXCEEDED"."""
+    message: _builtins.str
+    """The cause and the fix."""
+    field: _builtins.str
+    """The path of the field at fault, such as "cameras[2].width", if there is one."""
+    def __init__(
+        self,
+        *,
+        code: _builtins.int = ...,
+        reason: _builtins.str = ...,
+        message: _builtins.str = ...,
+        field: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "field", b"field", "message", b"message", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BatchError: _TypeAlias = BatchError  # noqa: Y015
+
+@_typing.final
+class RenderLiveRequest(_message.Message):
+    """An update of a live stream, an acknowledgement, or both. A field that is set replaces its value
+    as a whole, and the others keep theirs. The first message must have a `scene`.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UPDATE_ID_FIELD_NUMBER: _builtins.int
+    SCENE_FIELD_NUMBER: _builtins.int
+    CAMERA_FIELD_NUMBER: _builtins.int
+    TIME_SECONDS_FIELD_NUMBER: _builtins.int
+    OUTPUT_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    PLAYING_FIELD_NUMBER: _builtins.int
+    FRAMES_PER_SECOND_FIELD_NUMBER: _builtins.int
+    SPEED_FIELD_NUMBER: _builtins.int
+    KEY_FRAME_FIELD_NUMBER: _builtins.int
+    WINDOW_FIELD_NUMBER: _builtins.int
+    ACKNOWLEDGED_FRAMES_FIELD_NUMBER: _builtins.int
+    update_id: _builtins.int
+    """The client's number for this update, which frames repeat. Setting it alone asks for a frame."""
+    time_seconds: _builtins.float
+    """The time given to generators. Playback goes on from here. At first: 0."""
+    playing: _builtins.bool
+    """Whether time advances, and frames come, by themselves. At first: false."""
+    frames_per_second: _builtins.float
+    """The rate of frames while playing, 0.1 to 1000. At first: 30."""
+    speed: _builtins.float
+    """Seconds of `time_seconds` per real second while playing. It may be negative. At first: 1."""
+    key_frame: _builtins.bool
+    """Asks for a frame, which in H.264 is a key frame."""
+    window: _builtins.int
+    """The most frames that may be unacknowledged, those being made included: 1 to 16. At first: 2."""
+    acknowledged_frames: _builtins.int
+    """How many frames the client has taken since the call began. By itself, this is no update."""
+    @_builtins.property
+    def scene(self) -> _scene_pb2.Scene:
+        """What to draw."""
+
+    @_builtins.property
+    def camera(self) -> _scene_pb2.Camera:
+        """Where to look from. At first: a view of the whole scene."""
+
+    @_builtins.property
+    def output(self) -> _frame_pb2.Output:
+        """What each frame should carry."""
+
+    @_builtins.property
+    def options(self) -> _scene_pb2.RenderOptions:
+        """How splats become pixels."""
+
+    def __init__(
+        self,
+        *,
+        update_id: _builtins.int | None = ...,
+        scene: _scene_pb2.Scene | None = ...,
+        camera: _scene_pb2.Camera | None = ...,
+        time_seconds: _builtins.float | None = ...,
+        output: _frame_pb2.Output | None = ...,
+        options: _scene_pb2.RenderOptions | None = ...,
+        playing: _builtins.bool | None = ...,
+        frames_per_second: _builtins.float | None = ...,
+        speed: _builtins.float | None = ...,
+        key_frame: _builtins.bool = ...,
+        window: _builtins.int | None = ...,
+        acknowledged_frames: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_frames_per_second", b"_frames_per_second", "_playing", b"_playing", "_speed", b"_speed", "_time_seconds", b"_time_seconds", "_update_id", b"_update_id", "_window", b"_window", "camera", b"camera", "frames_per_second", b"frames_per_second", "options", b"options", "output", b"output", "playing", b"playing", "scene", b"scene", "speed", b"speed", "time_seconds", b"time_seconds", "update_id", b"update_id", "window", b"window"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_frames_per_second", b"_frames_per_second", "_playing", b"_playing", "_speed", b"_speed", "_time_seconds", b"_time_seconds", "_update_id", b"_update_id", "_window", b"_window", "acknowledged_frames", b"acknowledged_frames", "camera", b"camera", "frames_per_second", b"frames_per_second", "key_frame", b"key_frame", "options", b"options", "output", b"output", "playing", b"playing", "scene", b"scene", "speed", b"speed", "time_seconds", b"time_seconds", "update_id", b"update_id", "window", b"window"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__frames_per_second: _TypeAlias = _typing.Literal["frames_per_second"]  # noqa: Y015
+    _WhichOneofArgType__frames_per_second: _TypeAlias = _typing.Literal["_frames_per_second", b"_frames_per_second"]  # noqa: Y015
+    _WhichOneofReturnType__playing: _TypeAlias = _typing.Literal["playing"]  # noqa: Y015
+    _WhichOneofArgType__playing: _TypeAlias = _typing.Literal["_playing", b"_playing"]  # noqa: Y015
+    _WhichOneofReturnType__speed: _TypeAlias = _typing.Literal["speed"]  # noqa: Y015
+    _WhichOneofArgType__speed: _TypeAlias = _typing.Literal["_speed", b"_speed"]  # noqa: Y015
+    _WhichOneofReturnType__time_seconds: _TypeAlias = _typing.Literal["time_seconds"]  # noqa: Y015
+    _WhichOneofArgType__time_seconds: _TypeAlias = _typing.Literal["_time_seconds", b"_time_seconds"]  # noqa: Y015
+    _WhichOneofReturnType__update_id: _TypeAlias = _typing.Literal["update_id"]  # noqa: Y015
+    _WhichOneofArgType__update_id: _TypeAlias = _typing.Literal["_update_id", b"_update_id"]  # noqa: Y015
+    _WhichOneofReturnType__window: _TypeAlias = _typing.Literal["window"]  # noqa: Y015
+    _WhichOneofArgType__window: _TypeAlias = _typing.Literal["_window", b"_window"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__frames_per_second) -> _WhichOneofReturnType__frames_per_second | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__playing) -> _WhichOneofReturnType__playing | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__speed) -> _WhichOneofReturnType__speed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__time_seconds) -> _WhichOneofReturnType__time_seconds | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__update_id) -> _WhichOneofReturnType__update_id | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__window) -> _WhichOneofReturnType__window | None: ...
+
+Global___RenderLiveRequest: _TypeAlias = RenderLiveRequest  # noqa: Y015
+
+@_typing.final
+class RenderLiveResponse(_message.Message):
+    """One frame of a live stream."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FRAME_FIELD_NUMBER: _builtins.int
+    UPDATE_ID_FIELD_NUMBER: _builtins.int
+    INDEX_FIELD_NUMBER: _builtins.int
+    update_id: _builtins.int
+    """The `update_id` of the newest update that the frame shows."""
+    index: _builtins.int
+    """How many frames came before it. To acknowledge it, send one more than this."""
+    @_builtins.property
+    def frame(self) -> _frame_pb2.Frame:
+        """The frame."""
+
+    def __init__(
+        self,
+        *,
+        frame: _frame_pb2.Frame | None = ...,
+        update_id: _builtins.int = ...,
+        index: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame", "index", b"index", "update_id", b"update_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RenderLiveResponse: _TypeAlias = RenderLiveResponse  # noqa: Y015
+
+@_typing.final
 class GetServerInfoRequest(_message.Message):
     """Asks for the server's description."""
 

@@ -46,6 +46,16 @@ class RenderServiceStub:
                 request_serializer=splatserve_dot_v1_dot_render__service__pb2.RenderSequenceRequest.SerializeToString,
                 response_deserializer=splatserve_dot_v1_dot_render__service__pb2.RenderSequenceResponse.FromString,
                 _registered_method=True)
+        self.RenderBatch = channel.unary_unary(
+                '/splatserve.v1.RenderService/RenderBatch',
+                request_serializer=splatserve_dot_v1_dot_render__service__pb2.RenderBatchRequest.SerializeToString,
+                response_deserializer=splatserve_dot_v1_dot_render__service__pb2.RenderBatchResponse.FromString,
+                _registered_method=True)
+        self.RenderLive = channel.stream_stream(
+                '/splatserve.v1.RenderService/RenderLive',
+                request_serializer=splatserve_dot_v1_dot_render__service__pb2.RenderLiveRequest.SerializeToString,
+                response_deserializer=splatserve_dot_v1_dot_render__service__pb2.RenderLiveResponse.FromString,
+                _registered_method=True)
         self.GetServerInfo = channel.unary_unary(
                 '/splatserve.v1.RenderService/GetServerInfo',
                 request_serializer=splatserve_dot_v1_dot_render__service__pb2.GetServerInfoRequest.SerializeToString,
@@ -72,6 +82,22 @@ class RenderServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RenderBatch(self, request, context):
+        """Renders several cameras at one instant. A camera that fails does not fail the others.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RenderLive(self, request_iterator, context):
+        """Renders the newest state that the client has sent, as fast as the client acknowledges frames.
+        Closing the request stream acknowledges all frames and ends playback; the call ends once the
+        last update is answered.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetServerInfo(self, request, context):
         """Tells what the server renders and infers on, and why.
         """
@@ -91,6 +117,16 @@ def add_RenderServiceServicer_to_server(servicer, server):
                     servicer.RenderSequence,
                     request_deserializer=splatserve_dot_v1_dot_render__service__pb2.RenderSequenceRequest.FromString,
                     response_serializer=splatserve_dot_v1_dot_render__service__pb2.RenderSequenceResponse.SerializeToString,
+            ),
+            'RenderBatch': grpc.unary_unary_rpc_method_handler(
+                    servicer.RenderBatch,
+                    request_deserializer=splatserve_dot_v1_dot_render__service__pb2.RenderBatchRequest.FromString,
+                    response_serializer=splatserve_dot_v1_dot_render__service__pb2.RenderBatchResponse.SerializeToString,
+            ),
+            'RenderLive': grpc.stream_stream_rpc_method_handler(
+                    servicer.RenderLive,
+                    request_deserializer=splatserve_dot_v1_dot_render__service__pb2.RenderLiveRequest.FromString,
+                    response_serializer=splatserve_dot_v1_dot_render__service__pb2.RenderLiveResponse.SerializeToString,
             ),
             'GetServerInfo': grpc.unary_unary_rpc_method_handler(
                     servicer.GetServerInfo,
@@ -154,6 +190,60 @@ class RenderService:
             '/splatserve.v1.RenderService/RenderSequence',
             splatserve_dot_v1_dot_render__service__pb2.RenderSequenceRequest.SerializeToString,
             splatserve_dot_v1_dot_render__service__pb2.RenderSequenceResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RenderBatch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/splatserve.v1.RenderService/RenderBatch',
+            splatserve_dot_v1_dot_render__service__pb2.RenderBatchRequest.SerializeToString,
+            splatserve_dot_v1_dot_render__service__pb2.RenderBatchResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RenderLive(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/splatserve.v1.RenderService/RenderLive',
+            splatserve_dot_v1_dot_render__service__pb2.RenderLiveRequest.SerializeToString,
+            splatserve_dot_v1_dot_render__service__pb2.RenderLiveResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -39,6 +39,13 @@ class RenderServiceStub:
     """Renders one frame."""
     RenderSequence: _grpc.UnaryStreamMultiCallable[_render_service_pb2.RenderSequenceRequest, _render_service_pb2.RenderSequenceResponse]
     """Renders a frame for every shot, in order. None is dropped."""
+    RenderBatch: _grpc.UnaryUnaryMultiCallable[_render_service_pb2.RenderBatchRequest, _render_service_pb2.RenderBatchResponse]
+    """Renders several cameras at one instant. A camera that fails does not fail the others."""
+    RenderLive: _grpc.StreamStreamMultiCallable[_render_service_pb2.RenderLiveRequest, _render_service_pb2.RenderLiveResponse]
+    """Renders the newest state that the client has sent, as fast as the client acknowledges frames.
+    Closing the request stream acknowledges all frames and ends playback; the call ends once the
+    last update is answered.
+    """
     GetServerInfo: _grpc.UnaryUnaryMultiCallable[_render_service_pb2.GetServerInfoRequest, _render_service_pb2.GetServerInfoResponse]
     """Tells what the server renders and infers on, and why."""
 
@@ -53,6 +60,13 @@ class RenderServiceAsyncStub(RenderServiceStub):
     """Renders one frame."""
     RenderSequence: _aio.UnaryStreamMultiCallable[_render_service_pb2.RenderSequenceRequest, _render_service_pb2.RenderSequenceResponse]  # type: ignore[assignment]
     """Renders a frame for every shot, in order. None is dropped."""
+    RenderBatch: _aio.UnaryUnaryMultiCallable[_render_service_pb2.RenderBatchRequest, _render_service_pb2.RenderBatchResponse]  # type: ignore[assignment]
+    """Renders several cameras at one instant. A camera that fails does not fail the others."""
+    RenderLive: _aio.StreamStreamMultiCallable[_render_service_pb2.RenderLiveRequest, _render_service_pb2.RenderLiveResponse]  # type: ignore[assignment]
+    """Renders the newest state that the client has sent, as fast as the client acknowledges frames.
+    Closing the request stream acknowledges all frames and ends playback; the call ends once the
+    last update is answered.
+    """
     GetServerInfo: _aio.UnaryUnaryMultiCallable[_render_service_pb2.GetServerInfoRequest, _render_service_pb2.GetServerInfoResponse]  # type: ignore[assignment]
     """Tells what the server renders and infers on, and why."""
 
@@ -76,6 +90,25 @@ class RenderServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_render_service_pb2.RenderSequenceResponse], _abc.AsyncIterator[_render_service_pb2.RenderSequenceResponse]]:
         """Renders a frame for every shot, in order. None is dropped."""
+
+    @_abc_1.abstractmethod
+    def RenderBatch(
+        self,
+        request: _render_service_pb2.RenderBatchRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_render_service_pb2.RenderBatchResponse, _abc.Awaitable[_render_service_pb2.RenderBatchResponse]]:
+        """Renders several cameras at one instant. A camera that fails does not fail the others."""
+
+    @_abc_1.abstractmethod
+    def RenderLive(
+        self,
+        request_iterator: _MaybeAsyncIterator[_render_service_pb2.RenderLiveRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_render_service_pb2.RenderLiveResponse], _abc.AsyncIterator[_render_service_pb2.RenderLiveResponse]]:
+        """Renders the newest state that the client has sent, as fast as the client acknowledges frames.
+        Closing the request stream acknowledges all frames and ends playback; the call ends once the
+        last update is answered.
+        """
 
     @_abc_1.abstractmethod
     def GetServerInfo(

@@ -17,6 +17,7 @@ _ENCODINGS = {
     Encoding.PNG: frame_pb2.IMAGE_ENCODING_PNG,
     Encoding.WEBP: frame_pb2.IMAGE_ENCODING_WEBP,
     Encoding.RAW: frame_pb2.IMAGE_ENCODING_RAW,
+    Encoding.H264: frame_pb2.IMAGE_ENCODING_H264,
 }
 _PIXEL_FORMATS = {PixelFormat.RGB8: frame_pb2.PIXEL_FORMAT_RGB8}
 _STATS = [field.name for field in dataclasses.fields(FrameStats)]
@@ -59,6 +60,7 @@ def _read_image(message: frame_pb2.Image) -> Image:
         width=message.width,
         height=message.height,
         pixel_format=_read_enum(message.pixel_format, _PIXEL_FORMATS, "pixel_format"),
+        key_frame=message.key_frame,
     )
 
 
@@ -68,6 +70,7 @@ def _fill_image(message: frame_pb2.Image, image: Image) -> None:
     message.width = image.width
     message.height = image.height
     message.pixel_format = _PIXEL_FORMATS[image.pixel_format]
+    message.key_frame = image.key_frame
 
 
 def _read_enum(number: int, numbers: Mapping[_Member, int], field: str) -> _Member:

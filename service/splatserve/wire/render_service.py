@@ -1,4 +1,4 @@
-"""The messages of render_service.proto."""
+"""The messages of render_service.proto, but for batches and live streams."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ from splatserve.wire.scene import (
 
 
 def read_frame_request(message: pb2.RenderFrameRequest) -> FrameRequest:
-    scene, output, options = _read_shared_fields(message)
+    scene, output, options = read_shared_fields(message)
     return FrameRequest(scene, _read_shot(message), output, options)
 
 
@@ -44,7 +44,7 @@ def write_frame_response(frame: Frame) -> pb2.RenderFrameResponse:
 
 def read_sequence_request(message: pb2.RenderSequenceRequest) -> list[FrameRequest]:
     """A request per shot. All are checked now, so a bad one is refused before any is rendered."""
-    scene, output, options = _read_shared_fields(message)
+    scene, output, options = read_shared_fields(message)
     if not message.shots:
         raise InvalidArgumentError("must hold at least one shot", "shots")
     check_count(len(message.shots), limits.MAX_SHOTS, "shots")
@@ -97,8 +97,8 @@ def _read_shot(message: pb2.Shot | pb2.RenderFrameRequest) -> Shot:
     return Shot(camera, message.time_seconds)
 
 
-def _read_shared_fields(
-    message: pb2.RenderFrameRequest | pb2.RenderSequenceRequest,
+def read_shared_fields(
+    message: pb2.RenderFrameRequest | pb2.RenderSequenceRequest | pb2.RenderBatchRequest,
 ) -> tuple[Scene, Output, RenderOptions]:
     with within("scene"):
         scene = read_scene(message.scene)
