@@ -1,0 +1,125 @@
+"""The messages of model_service.proto."""
+
+from dataclasses import asdict
+
+from splatserve.scene.errors import InvalidArgumentError, within
+from splatserve.scene.info import (
+    Bounds,
+    Detection,
+    GeneratorInfo,
+    InputInfo,
+    ModelInfo,
+    ModelState,
+    ModelStatus,
+    OutputInfo,
+)
+from splatserve.scene.settings import Mode, TimeMode
+from splatserve.scene.splats import ColorMode
+from splatserve.scene.upload import MAX_FILES, UploadFile, UploadHeader
+from splatserve.scene.values import vector3
+from splatserve.v1 import model_service_pb2 as pb2
+from splatserve.wire.scene import check_count, read_camera, write_camera
+
+_STATE_NUMBERS = {
+    ModelState.UNLOADED: pb2.MODEL_STATE_UNLOADED,
+    ModelState.LOADING: pb2.MODEL_STATE_LOADING,
+    ModelState.LOADED: pb2.MODEL_STATE_LOADED,
+    ModelState.FAILED: pb2.MODEL_STATE_FAILED,
+}
+_STATES = {number: state for state, number in _STATE_NUMBERS.items()}
+
+
+def write_model_status(status: ModelStatus) -> pb2.ModelStatus:
+    return pb2.ModelStatus(
+        name=status.name,
+        state=_STATE_NUMBERS[status.state],
+        info=write_model_info(status.info) if status.info else None,
+        error=status.error,
+    )
+
+
+def read_model_status(message: pb2.ModelStatus) -> ModelStatus:
+    info = read_model_info(message.info) if message.HasField("info") else None
+    return ModelStatus(message.name, _STATES[message.state], info, message.error)
+
+
+def write_model_info(info: ModelInfo) -> pb2.ModelInfo:
+    camera = write_camera(info.default_camera) if info.default_camera else None
+    return pb2.ModelInfo(**asdict(info) | {"default_camera": camera})
+
+
+def read_model_info(message: pb2.ModelInfo) -> ModelInfo:
+    bounds = message.bounds
+    return ModelInfo(
+        name=message.name,
+        version=message.version,
+        format=message.format,
+        splats=message.splats,
+        sh_degree=message.sh_degree,
+        color_mode=ColorMode(message.color_mode),
+        geometry_precision=message.geometry_precision,
+        color_precision=message.color_precision,
+        dynamic=message.dynamic,
+        antialiased=message.antialiased,
+        bounds=Bounds(vector3(bounds.lower[:], "lower"), vector3(bounds.upper[:], "upper")),
+        up=vector3(message.up[:], "up"),
+        memory_bytes=message.memory_bytes,
+        default_camera=read_camera(message.default_camera),
+        generator=_read_generator(message.generator) if message.HasField("generator") else None,
+        warnings=tuple(message.warnings),
+    )
+
+
+def write_upload_header(header: UploadHeader) -> pb2.UploadModelRequest:
+    return pb2.UploadModelRequest(header=pb2.UploadHeader(**asdict(header)))
+
+
+def read_upload_header(message: pb2.UploadModelRequest | None) -> UploadHeader:
+    if message is None or not message.HasField("header"):
+        raise InvalidArgumentError("must be the first message of an upload", "header")
+    with within("header"):
+        check_count(len(message.header.files), MAX_FILES, "files")
+        files = []
+        for index, file in enumerate(message.header.files):
+            with within(f"files[{index}]"):
+                files.append(UploadFile(file.path, file.size_bytes, file.sha256))
+        return UploadHeader(message.header.name, tuple(files))
+
+
+def read_upload_chunk(message: pb2.UploadModelRequest) -> bytes:
+    if message.HasField("header"):
+        raise InvalidArgumentError("must be sent only once", "header")
+    return message.chunk
+
+
+def _read_generator(message: pb2.GeneratorInfo) -> GeneratorInfo:
+    return GeneratorInfo(
+        inputs=tuple(map(_read_input, message.inputs)),
+        outputs=tuple(map(_read_output, message.outputs)),
+        capacity=message.capacity,
+        mode=Mode(message.mode),
+        duration_seconds=message.duration_seconds,
+        time_mode=TimeMode(message.time_mode),
+        detections=tuple(Detection(x.fact, x.value, x.source) for x in message.detections),
+    )
+
+
+def _read_input(message: pb2.GeneratorInfo.Input) -> InputInfo:
+    return InputInfo(
+        name=message.name,
+        role=message.role,
+        element_type=message.element_type,
+        shape=tuple(message.shape),
+        used=message.used,
+    )
+
+
+def _read_output(message: pb2.GeneratorInfo.Output) -> OutputInfo:
+    return OutputInfo(
+        name=message.name,
+        role=message.role,
+        element_type=message.element_type,
+        shape=tuple(message.shape),
+        scale=tuple(message.scale),
+        zero_point=tuple(message.zero_point),
+    )
