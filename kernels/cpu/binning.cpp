@@ -17,6 +17,24 @@ Corners corners_of(TileBox box) {
   return {box.first & 0xffff, box.first >> 16, box.last & 0xffff, box.last >> 16};
 }
 
+// Most splats touch at most 2x2 tiles, but how many is unpredictable. So all four are written
+// without a branch, and a tile that occurs twice just gets the same pair in the same place.
+void append_to_tiles(Pair pair, Corners box, u32* cursors, u32 stride, Pair* pairs) {
+  if (((box.right - box.left) | (box.bottom - box.top)) <= 1) {
+    u32 *upper = cursors + box.top * stride, *lower = cursors + box.bottom * stride;
+    const u32 a = upper[box.left], b = upper[box.right], c = lower[box.left], d = lower[box.right];
+    pairs[a] = pairs[b] = pairs[c] = pairs[d] = pair;
+    upper[box.left] = a + 1, upper[box.right] = b + 1;
+    lower[box.left] = c + 1, lower[box.right] = d + 1;
+    return;
+  }
+  for (u32 row = box.top; row <= box.bottom; ++row) {
+    for (u32 column = box.left; column <= box.right; ++column) {
+      pairs[cursors[row * stride + column]++] = pair;
+    }
+  }
+}
+
 }  // namespace
 
 template <class Visit>
@@ -100,6 +118,13 @@ void Binning::fill_group(size_t group, Band band) {
 
   const Slots slots = slots_;
   Pair* const pairs = pairs_.data();
+  if (band.first_tile == 0 && band.end_tile == tiles()) {
+    for_each_slot(group, [=](u32 slot) {
+      append_to_tiles(Pair{slots.depths[slot]} << 32 | slot, corners_of(slots.boxes[slot]), cursors,
+                      stride, pairs);
+    });
+    return;
+  }
   for_each_slot(group, [=](u32 slot) {
     const Corners box = corners_of(slots.boxes[slot]);
     const Pair pair = Pair{slots.depths[slot]} << 32 | slot;

@@ -1,14 +1,39 @@
 #include "cpu/depth_sort.h"
 
 #include <algorithm>
-#include <numeric>
+#include <utility>
 
 namespace {
 
 constexpr u32 kSmallestRadixSort = 48;
-constexpr int kMaxDigitBits = 11;
+constexpr int kMaxDigitBits = 12;
 
 int bit_width(u32 value) { return value == 0 ? 0 : 32 - __builtin_clz(value); }
+
+// Sorts on the low `bits` bits of depth - nearest. One read counts the digits of all passes.
+template <int kPasses>
+const Pair* radix_sort(Pair* pairs, Pair* spare, u32 count, u32 nearest, int bits) {
+  const int digit_bits = (bits + kPasses - 1) / kPasses;
+  const u32 digits = 1u << digit_bits;
+  const auto digit = [=](Pair pair, int pass) {
+    return (depth_of(pair) - nearest) >> pass * digit_bits & (digits - 1);
+  };
+  u32 cursors[kPasses][1 << kMaxDigitBits];
+  for (u32* row : cursors) std::fill_n(row, digits, 0);
+  for (u32 i = 0; i < count; ++i) {
+    for (int pass = 0; pass < kPasses; ++pass) ++cursors[pass][digit(pairs[i], pass)];
+  }
+  u32 sums[kPasses] = {};
+  for (u32 value = 0; value < digits; ++value) {
+    for (int pass = 0; pass < kPasses; ++pass) {
+      sums[pass] += std::exchange(cursors[pass][value], sums[pass]);
+    }
+  }
+  for (int pass = 0; pass < kPasses; ++pass, std::swap(pairs, spare)) {
+    for (u32 i = 0; i < count; ++i) spare[cursors[pass][digit(pairs[i], pass)]++] = pairs[i];
+  }
+  return pairs;
+}
 
 }  // namespace
 
@@ -27,22 +52,16 @@ const Pair* sort_by_depth(Pair* pairs, Pair* spare, u32 count) {
   const int bits = bit_width(farthest - nearest);
   if (bits == 0) return pairs;
 
-  // A digit with more values than there are pairs would cost more to count than to sort.
-  const int widest_digit = std::min(bit_width(count), kMaxDigitBits);
-  const int passes = (bits + widest_digit - 1) / widest_digit;
-  const int digit_bits = (bits + passes - 1) / passes;
-  const u32 digits = 1u << digit_bits;
-
-  u32 cursors[1 << kMaxDigitBits];
-  for (int shift = 0; shift < bits; shift += digit_bits) {
-    const auto digit = [&](Pair pair) {
-      return (depth_of(pair) - nearest) >> shift & (digits - 1);
-    };
-    std::fill_n(cursors, digits, 0);
-    for (u32 i = 0; i < count; ++i) ++cursors[digit(pairs[i])];
-    std::exclusive_scan(cursors, cursors + digits, cursors, 0u);
-    for (u32 i = 0; i < count; ++i) spare[cursors[digit(pairs[i])]++] = pairs[i];
-    std::swap(pairs, spare);
+  // A digit with many more values than there are pairs would cost more to count than to sort.
+  const int widest_digit = std::min(bit_width(count) + 1, kMaxDigitBits);
+  switch ((bits + widest_digit - 1) / widest_digit) {
+    case 1:
+      return radix_sort<1>(pairs, spare, count, nearest, bits);
+    case 2:
+      return radix_sort<2>(pairs, spare, count, nearest, bits);
+    case 3:
+      return radix_sort<3>(pairs, spare, count, nearest, bits);
+    default:
+      return radix_sort<4>(pairs, spare, count, nearest, bits);
   }
-  return pairs;
 }

@@ -9,7 +9,7 @@
 
 namespace {
 
-constexpr u32 kRowsPerTask = 4096;
+constexpr u32 kRowsPerTask = 16 * kClusterRows;
 
 u32 divide_up(u32 value, u32 divisor) { return (value + divisor - 1) / divisor; }
 
@@ -67,8 +67,18 @@ void Renderer::preprocess(const std::vector<SplatSource>& sources,
   pool_.for_each(tasks.size(), [&](size_t index, unsigned) {
     const Task& task = tasks[index];
     SlotRun& run = runs_[first_run + index];
-    run.count = stages_.preprocess(frame_, instances[task.instance], sources[task.instance],
-                                   task.first_row, task.end_row, slots_from(run.first));
+    const SplatSource& source = sources[task.instance];
+    const InstanceParams& instance = instances[task.instance];
+    u32 count = 0;
+    for (u32 row = task.first_row; row < task.end_row; row += kClusterRows) {
+      if (source.clusters && !may_be_seen(source.clusters[row / kClusterRows], frame_, instance)) {
+        continue;
+      }
+      count += stages_.preprocess(frame_, instance, source, row,
+                                  std::min(row + kClusterRows, task.end_row),
+                                  slots_from(run.first + count));
+    }
+    run.count = count;
   });
 }
 

@@ -4,6 +4,7 @@
 
 #include "common/elements.h"
 #include "common/params.h"
+#include "cpu/clusters.h"
 
 constexpr int kTileShift = 5;
 constexpr int kTileSize = 1 << kTileShift;  // a tile's pixels, in float, fit the L1 cache
@@ -14,6 +15,7 @@ struct SplatSource {
   const void* geometry;
   const void* color;
   const float* quantization;
+  const Cluster* clusters;  // null unless the arrays never change
   u32 rows;
   ElementType geometry_type, color_type;
   int color_columns;

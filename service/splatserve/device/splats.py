@@ -19,6 +19,8 @@ class DeviceSplats:
     # float32 [2,10+C]: the scale, then the zero point, of every geometry and colour column. An
     # 8-bit value q means (q - zero_point) * scale. Needed only if either array is 8-bit.
     quantization: DeviceArray | None = None
+    # Bounds on runs of rows, in the layout of the back end that loaded them, if they never change.
+    clusters: DeviceArray | None = None
 
     @property
     def capacity(self) -> int:

@@ -1,4 +1,5 @@
 def instruction_sets() -> list[str]: ...
+def measure_clusters(geometry: int, rows: int) -> bytes: ...
 
 class SplatSource:
     def __init__(
@@ -6,6 +7,7 @@ class SplatSource:
         geometry: int,
         color: int,
         quantization: int,
+        clusters: int,
         rows: int,
         geometry_type: int,
         color_type: int,

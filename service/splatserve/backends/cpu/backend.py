@@ -2,11 +2,15 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from splatserve.backends import params, targets
 from splatserve.backends.cpu import _native
 from splatserve.backends.cpu.threads import usable_cores
 from splatserve.backends.interface import COLOR_ONLY, Draw, FramePlan, Rendering
+from splatserve.backends.ordering import in_spatial_order
 from splatserve.backends.timing import StageClock
 from splatserve.device.host import HostDevice, as_numpy
 from splatserve.device.splats import DeviceSplats, place
@@ -35,7 +39,11 @@ class CpuBackend:
         self.bands = 0  # that the last frame was drawn in
 
     def load(self, splats: Splats) -> DeviceSplats:
-        return place(splats, self.device)
+        placed = place(in_spatial_order(splats), self.device)
+        if placed.geometry.dtype != np.float32:
+            return placed
+        clusters = _native.measure_clusters(placed.geometry.pointer, placed.capacity)
+        return replace(placed, clusters=self.device.adopt(np.frombuffer(clusters, np.float32)))
 
     def warm_up(self, splats: DeviceSplats) -> None:
         """Every variant is compiled into the extension."""
@@ -97,6 +105,7 @@ def _source(splats: DeviceSplats, rows: int) -> _native.SplatSource:
         geometry=splats.geometry.pointer,
         color=splats.color.pointer,
         quantization=0 if splats.quantization is None else splats.quantization.pointer,
+        clusters=0 if splats.clusters is None else splats.clusters.pointer,
         rows=rows,
         geometry_type=params.ELEMENT_TYPES[splats.geometry.dtype],
         color_type=params.ELEMENT_TYPES[splats.color.dtype],

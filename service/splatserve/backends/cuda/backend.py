@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from splatserve.backends.cuda.frame import FrameRenderer
 from splatserve.backends.cuda.preprocess import preprocess_kernel
 from splatserve.backends.interface import COLOR_ONLY, Draw, FramePlan, Rendering
+from splatserve.backends.ordering import in_spatial_order
 from splatserve.device.interface import CudaDevice
 from splatserve.device.splats import DeviceSplats, place
 from splatserve.scene.camera import View
@@ -24,7 +25,7 @@ class CudaBackend:
         self._renderer: FrameRenderer | None = None
 
     def load(self, splats: Splats) -> DeviceSplats:
-        return place(splats, self.device)
+        return place(in_spatial_order(splats), self.device)
 
     def warm_up(self, splats: DeviceSplats) -> None:
         preprocess_kernel(self.device, splats)

@@ -1,0 +1,44 @@
+"""Puts a static scene's rows in spatial order, so that neighbours in memory are seen together.
+
+Whole runs of rows are then culled at once, and binning and blending stay within the caches.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from splatserve.scene.splats import Splats
+
+_FEWEST_ROWS = 1 << 15  # a smaller scene fits the caches in any order
+_BITS_PER_AXIS = 10
+_SAMPLE_ROWS = 1 << 14
+_CHUNK_ROWS = 1 << 15
+
+_CELLS = np.arange(1 << _BITS_PER_AXIS, dtype=np.uint64)
+_SPREAD = sum((_CELLS >> bit & 1) << 3 * bit for bit in range(_BITS_PER_AXIS))
+
+
+def in_spatial_order(splats: Splats) -> Splats:
+    """Sorted along a Morton curve. Rows in one cell, coincident ones above all, keep their order."""
+    count = len(splats)
+    if count < _FEWEST_ROWS:
+        return splats
+    positions = splats.geometry[:, :3]
+    # Cells are even in asinh space: fine in the bulk of the scene, yet reaching its far strays.
+    sample = positions[:: max(1, count // _SAMPLE_ROWS)].astype(np.float64)
+    low, centre, high = np.quantile(np.nan_to_num(sample), (0.1, 0.5, 0.9), axis=0)
+    per_unit = 2 / max((high - low).max(), 1e-30)
+
+    keys = np.arange(count, dtype=np.uint64)
+    with np.errstate(all="ignore"):  # rows that are not finite land anywhere, and are never drawn
+        for start in range(0, count, _CHUNK_ROWS):
+            rows = slice(start, start + _CHUNK_ROWS)
+            for axis in range(3):
+                offset = (positions[rows, axis] - np.float32(centre[axis])) * np.float32(per_unit)
+                cells = (np.arcsinh(offset) / 12 + 0.5) * len(_CELLS)
+                keys[rows] |= np.take(_SPREAD << 32 + axis, cells.astype(np.intp), mode="clip")
+    keys.sort()
+    order = (keys & 0xFFFFFFFF).view(np.int64)
+    return replace(
+        splats, geometry=splats.geometry.take(order, axis=0), color=splats.color.take(order, axis=0)
+    )
