@@ -14,7 +14,7 @@ from splatserve.scene.errors import (
     within,
 )
 from splatserve.scene.info import ModelInfo
-from splatserve.server.status import Context, errors_as_status
+from splatserve.server.status import Context, handling
 from splatserve.v1 import model_service_pb2 as pb2
 from splatserve.v1.model_service_pb2_grpc import ModelServiceServicer
 from splatserve.wire import model_service as wire
@@ -35,31 +35,31 @@ class ModelService(ModelServiceServicer):
     async def ListModels(
         self, request: pb2.ListModelsRequest, context: Context
     ) -> pb2.ListModelsResponse:
-        async with errors_as_status(context):
+        async with handling(context):
             return await asyncio.to_thread(self._list)
 
     async def GetModel(
         self, request: pb2.GetModelRequest, context: Context
     ) -> pb2.GetModelResponse:
-        async with errors_as_status(context):
+        async with handling(context):
             return pb2.GetModelResponse(model=await _info(self._engine.describe(request.name)))
 
     async def LoadModel(
         self, request: pb2.LoadModelRequest, context: Context
     ) -> pb2.LoadModelResponse:
-        async with errors_as_status(context):
+        async with handling(context):
             return pb2.LoadModelResponse(model=await _info(self._engine.describe(request.name)))
 
     async def ReloadModel(
         self, request: pb2.ReloadModelRequest, context: Context
     ) -> pb2.ReloadModelResponse:
-        async with errors_as_status(context):
+        async with handling(context):
             return pb2.ReloadModelResponse(model=await _info(self._engine.reload(request.name)))
 
     async def UnloadModel(
         self, request: pb2.UnloadModelRequest, context: Context
     ) -> pb2.UnloadModelResponse:
-        async with errors_as_status(context):
+        async with handling(context):
             with within("name"):
                 # Cancelled, it would leave the model to be freed off the render thread.
                 await asyncio.shield(asyncio.wrap_future(self._engine.unload(request.name)))
@@ -68,7 +68,7 @@ class ModelService(ModelServiceServicer):
     async def UploadModel(
         self, request_iterator: _Messages, context: Context
     ) -> pb2.UploadModelResponse:
-        async with errors_as_status(context):
+        async with handling(context):
             self._uploads.require_allowed()
             first = await _next_message(request_iterator)
             if not self._upload_room.acquire(blocking=False):

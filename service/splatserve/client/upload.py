@@ -1,0 +1,96 @@
+"""A model's files on this machine, as the messages of an upload."""
+
+import asyncio
+import hashlib
+import os
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from splatserve.scene.errors import InvalidArgumentError, quoted
+from splatserve.scene.upload import UploadFile, UploadHeader, check_name
+from splatserve.v1.model_service_pb2 import UploadModelRequest
+from splatserve.wire.model_service import write_upload_header
+
+PathLike = str | os.PathLike[str]
+
+_CHUNK_BYTES = 1 << 20
+_SOG_META = "meta.json"
+_LONGEST_PATH = 240
+
+
+class Upload:
+    """Reads every file once now, for its checksum, and again for each pass over the messages."""
+
+    def __init__(self, path: PathLike, name: str | None, data_files: Iterable[PathLike]) -> None:
+        model = _absolute(path)
+        if model.name == _SOG_META:
+            model = model.parent
+        self.name = _own_name(model) if name is None else name
+        check_name(self.name)
+        try:
+            self._sources = _model_files(model, self.name) | _data_files(model, data_files)
+            files = tuple(_announce(source, path) for path, source in self._sources.items())
+        except OSError as error:
+            shown = quoted(str(error.filename or model), _LONGEST_PATH)
+            raise InvalidArgumentError(f"cannot read {shown}: {error.strerror}") from error
+        self._header = UploadHeader(self.name, files)
+
+    def messages(self) -> Iterator[UploadModelRequest]:
+        yield write_upload_header(self._header)
+        # gRPC would hide an error raised here. The server names the file that came up short.
+        with suppress(OSError):
+            for source in self._sources.values():
+                with source.open("rb") as file:
+                    while chunk := file.read(_CHUNK_BYTES):
+                        yield UploadModelRequest(chunk=chunk)
+
+    async def async_messages(self) -> AsyncIterator[UploadModelRequest]:
+        messages = self.messages()
+        while (message := await asyncio.to_thread(next, messages, None)) is not None:
+            yield message
+
+
+def _own_name(model: Path) -> str:
+    if model.is_dir():
+        return model.name
+    return Path(model.stem).stem if model.name.lower().endswith(".compressed.ply") else model.stem
+
+
+def _model_files(model: Path, name: str) -> dict[str, Path]:
+    """By their paths in the upload, where the model and its settings take its new name."""
+    if not model.is_dir():
+        files = {f"{name}{model.suffix}": model}
+    elif (model / _SOG_META).is_file():
+        members = [model / _SOG_META, *sorted(model.rglob("*.webp"))]
+        files = {f"{name}/{member.relative_to(model).as_posix()}": member for member in members}
+    else:
+        raise InvalidArgumentError(f"is a folder with no {_SOG_META}; give one model", "path")
+    if (settings := model.parent / f"{_own_name(model)}.toml").exists():
+        files[f"{name}.toml"] = settings
+    return files
+
+
+def _data_files(model: Path, given: Iterable[PathLike]) -> dict[str, Path]:
+    """These keep their names, which are recorded inside the model."""
+    if isinstance(given, str):
+        raise InvalidArgumentError("must be a list of paths, not one path", "data_files")
+    paths = list(map(_absolute, given))
+    if (usual := model.parent / f"{model.name}.data").is_file():
+        paths.append(usual)
+    for path in paths:
+        if not path.is_relative_to(model.parent):
+            raise InvalidArgumentError(
+                f"{quoted(str(path), _LONGEST_PATH)} must lie in the model's folder", "data_files"
+            )
+    return {path.relative_to(model.parent).as_posix(): path for path in paths}
+
+
+def _announce(source: Path, path: str) -> UploadFile:
+    with source.open("rb") as file:
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+        return UploadFile(path, file.tell(), sha256)
+
+
+def _absolute(path: PathLike) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its own name)
