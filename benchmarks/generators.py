@@ -124,9 +124,10 @@ def inference_ms(
         device.synchronize()
         return 1000 * (time.perf_counter() - started_seconds)
 
+    run_options = provider.run_options()  # a run without any is slower
     bare, ours = [], []
-    for _ in phases(options.frames):
-        bare.append(timed_ms(lambda: session.run_with_iobinding(binding)))
+    for _ in range(WARM_UP_RUNS + options.runs):
+        bare.append(timed_ms(lambda: session.run_with_iobinding(binding, run_options)))
         ours.append(timed_ms(lambda: generator.run(generator.feeds(TRIAL), force=True)))
     watchdog.close()
     return statistics.median(bare[WARM_UP_RUNS:]), statistics.median(ours[WARM_UP_RUNS:])
@@ -160,6 +161,7 @@ def main() -> None:
     parser.add_argument("--backend", default="auto")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--frames", type=int, default=20)
+    parser.add_argument("--runs", type=int, default=100, help="of each inference")
     options = parser.parse_args()
 
     backend = choose_backend(options.backend, options.threads)[0]

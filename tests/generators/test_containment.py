@@ -4,9 +4,13 @@ import numpy as np
 import pytest
 
 from splatserve.device.host import HostDevice
+from splatserve.generators.facts import inspect_graph
+from splatserve.generators.generator import Generator
 from splatserve.generators.provider import CPU, Provider
 from splatserve.generators.watchdog import Watchdog
 from splatserve.scene.errors import ModelError
+from splatserve.scene.settings import ModelSettings
+from tests.support.generators import run_at
 from tests.support.memory import resident_bytes
 from tests.support.misbehaving import build_endless_loop, build_memory_hog
 from tests.support.scenes import random_splats
@@ -35,6 +39,17 @@ def test_a_run_that_overstays_is_stopped_and_the_next_is_not(watchdog):
         with pytest.raises(ModelError, match=r"stopped after 0\.2 s"):
             run(0.75)
         np.testing.assert_array_equal(run(0.25), SPLATS.geometry)
+
+
+def test_a_generator_runs_again_after_a_run_was_stopped(watchdog):
+    provider = Provider(name=CPU, device=HostDevice(), threads=1, watchdog=watchdog)
+    model = build_endless_loop(SPLATS, 0.5)
+    session = provider.open_session(model.SerializeToString())
+    generator = Generator(session, provider, inspect_graph(model), ModelSettings())
+    with pytest.raises(ModelError, match="stopped after"):
+        run_at(generator, 0.75)
+    run_at(generator, 0.25)
+    np.testing.assert_array_equal(generator.read_geometry(), SPLATS.geometry)
 
 
 def test_the_time_limit_is_for_each_run_and_not_for_their_sum(watchdog):

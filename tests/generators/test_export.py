@@ -79,6 +79,27 @@ def test_a_scene_file_looks_the_same_as_a_generator(path, tmp_path):
         assert_shows(render(engine, "model"), read_splats(scene))
 
 
+def test_a_scene_keeps_its_antialiasing_and_its_up_axis(path, tmp_path):
+    scene = tmp_path / "scene.ply"
+    write_ply(scene, random_gaussians(COUNT, seed=1, sh_degree=0))
+    scene.with_suffix(".toml").write_text("antialiased = true\nup = [0, 0, 1]")
+    write_generator(path, scene)
+    with engine_for(path) as engine:
+        info = engine.describe("model").result()
+        assert_shows(render(engine, "model"), replace(read_splats(scene), antialiased=True))
+    assert (info.antialiased, info.up) == (True, (0, 0, 1))
+
+
+def test_float_geometry_can_have_eight_bit_colour(path):
+    write_generator(path, replace(ARRAYS, rgb=None, sh=SH), color_precision="uint8")
+    with engine_for(path) as engine:
+        info = engine.describe("model").result()
+        splats, _ = engine.sample("model", Shot()).result()
+    assert (info.geometry_precision, info.color_precision) == ("float32", "uint8")
+    given = SH.reshape(COUNT, -1)
+    assert (np.abs(splats.color - given) <= np.ptp(given, axis=0) / 510 + 1e-6).all()
+
+
 def test_three_sh_columns_are_not_taken_for_rgb(path):
     write_generator(path, replace(ARRAYS, rgb=None, sh=SH[:, :1]))
     with engine_for(path) as engine:
@@ -157,6 +178,8 @@ def test_bad_arrays_are_refused_with_the_fix(path, changes, message):
 def test_bad_arguments_are_refused(path):
     with pytest.raises(InvalidArgumentError, match="one of float32, float16, int8, uint8"):
         write_generator(path, ARRAYS, precision="fp16")
+    with pytest.raises(InvalidArgumentError, match="color_precision: must be one of"):
+        write_generator(path, ARRAYS, color_precision="")
     with pytest.raises(InvalidArgumentError, match="path or SplatArrays, not dict"):
         write_generator(path, vars(ARRAYS))
     with pytest.raises(ModelError, match="is a generator already"):

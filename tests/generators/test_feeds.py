@@ -4,11 +4,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from splatserve.generators.feeds import Situation, Timeline, detect_duration, feed
+from splatserve.generators.feeds import Situation, Timeline, feed
 from splatserve.generators.signature import Input, Role, Tensor
 from splatserve.scene.camera import View
-from splatserve.scene.errors import ModelError
-from splatserve.scene.settings import ModelSettings, TimeMode
+from splatserve.scene.settings import TimeMode
 
 WORLD_TO_CAMERA = np.array([[0.8, 0, -0.6, 0.5], [0, 1, 0, -0.25], [0.6, 0, 0.8, 4], [0, 0, 0, 1]])
 SITUATION = Situation(View(640, 480, 800, 600, 336, 228, WORLD_TO_CAMERA), np.eye(4), 0.1, 100, 0)
@@ -72,9 +71,3 @@ def test_the_phase_never_rounds_up_to_one(element_type):
 )
 def test_time_can_be_clamped_or_raw(mode, time_seconds, expected):
     assert Timeline(4, mode).value(time_seconds, np.dtype(np.float16)) == expected
-
-
-@pytest.mark.parametrize("text", ["0", "-1", "nan", "inf", "long"])
-def test_a_bad_duration_is_refused(text):
-    with pytest.raises(ModelError, match=f"duration_seconds must be .* not '{text}'"):
-        detect_duration(ModelSettings(), {"duration_seconds": text})

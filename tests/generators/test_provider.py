@@ -1,4 +1,7 @@
 import mmap
+import os
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -50,9 +53,24 @@ def test_the_installed_runtime_knows_every_session_and_run_entry(monkeypatch):
     Provider(name=CUDA, device=GPU, threads=1).run_options()
     with pytest.raises(ModelError, match="ONNX Runtime rejects it"):
         Provider(name=CPU, device=HostDevice(), threads=1).open_session(b"not a model")
-    assert len(keys) == 2
+    assert len(keys) == 3
     for key in keys:
         assert library_has_string("onnxruntime_pybind11_state*", key), key
+
+
+def test_the_runtimes_telemetry_is_off_before_the_engine_imports_it():
+    script = (
+        "import os, sys\n"
+        "def watch(event, arguments):\n"
+        "    if event == 'import' and arguments[0] == 'onnxruntime':\n"
+        "        print(os.environ.get('ORT_DISABLE_TELEMETRY'), flush=True)\n"
+        "        os._exit(0)\n"
+        "sys.addaudithook(watch)\n"
+        "import splatserve.engine.engine"
+    )
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    del environment["ORT_DISABLE_TELEMETRY"]
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment) == b"1\n"
 
 
 def test_host_memory_gets_the_cpu_provider_without_a_warning():

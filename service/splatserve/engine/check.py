@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from splatserve.engine.engine import Engine
+from splatserve.generators.generator import Generated
 from splatserve.scene import framing
 from splatserve.scene.camera import Camera
 from splatserve.scene.errors import ModelError, SplatserveError, quoted
@@ -53,6 +54,7 @@ class _Rows:
 
     info: ModelInfo
     counted: int
+    stated_count: int
     opacities: NDArray[Any]  # of the finite rows
     geometry: NDArray[Any]  # of the live rows, as float32
     color: NDArray[Any]  # of the live rows
@@ -63,7 +65,8 @@ class _Rows:
         opacities = splats.geometry[:, _OPACITY]
         live = finite & (opacities > 0)
         geometry = splats.geometry[live].astype(np.float32, copy=False)
-        return cls(info, len(splats), opacities[finite], geometry, splats.color[live])
+        stated = splats.stated_count if isinstance(splats, Generated) else len(splats)
+        return cls(info, len(splats), stated, opacities[finite], geometry, splats.color[live])
 
 
 def check_model(engine: Engine, name: str) -> Report:
@@ -119,6 +122,14 @@ def _why_invisible(trials: list[Trial]) -> str:
             "its matrices are transposed and that the camera looks down +z"
         )
     return "the splats are too faint, or their covariances are unusable"
+
+
+def _impossible_count(rows: _Rows) -> str:
+    if rows.stated_count == rows.counted:
+        return ""
+    if rows.stated_count < 0:
+        return f"num_points is {rows.stated_count:,}, which is negative, so nothing is drawn"
+    return f"num_points is {rows.stated_count:,}, but the outputs have only {rows.counted:,} rows"
 
 
 def _not_finite(rows: _Rows) -> str:
@@ -199,6 +210,7 @@ def _share(flags: NDArray[np.bool_]) -> float:
 
 
 _RULES: tuple[Callable[[_Rows], str], ...] = (
+    _impossible_count,
     _not_finite,
     _raw_opacity,
     _not_covariances,

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import logging
 import os
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -22,7 +23,10 @@ _MAX_BYTES = 1 << 20
 _LONGEST_COMPARED = 80  # comparing is quadratic
 _CAMERA = "static_camera"
 _KEYS = tuple(field.name for field in dataclasses.fields(ModelSettings))
+_SPLAT_FILE_KEYS = ("antialiased", "up")
 _CAMERA_KEYS = tuple(field.name for field in dataclasses.fields(Camera))
+
+_log = logging.getLogger(__name__)
 
 
 def settings_path(model_path: Path) -> Path:
@@ -47,6 +51,8 @@ def read_settings(
             _to_settings(values)
         except InvalidArgumentError as error:
             raise ModelError(f"settings file {quoted(path.name)}: {error}") from error
+        if model_path.suffix.lower() != ".onnx":
+            _warn_of_generator_keys(path, values)
     for key, value in (overrides or {}).items():
         table, dot, inner = key.partition(".")
         if dot and table == _CAMERA and isinstance(camera := values.get(table, {}), Mapping):
@@ -88,6 +94,17 @@ def _load(path: Path) -> dict[str, Any]:
             f"has version {version}, but this splatserve reads up to {VERSION}; upgrade splatserve"
         )
     return values
+
+
+def _warn_of_generator_keys(path: Path, values: Mapping[str, Any]) -> None:
+    # No error, since a splat file shares its settings with a generator of the same name.
+    if idle := [key for key in values if key not in _SPLAT_FILE_KEYS]:
+        _log.warning(
+            "Settings file %s: a splat file ignores %s; only %s apply to it",
+            quoted(path.name),
+            ", ".join(idle),
+            " and ".join(_SPLAT_FILE_KEYS),
+        )
 
 
 def _to_settings(values: Mapping[str, Any]) -> ModelSettings:

@@ -1,11 +1,11 @@
 """A session whose inputs and outputs are bound to arrays that kernels can read in place."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
@@ -13,11 +13,9 @@ from splatserve.device.host import HostDevice, as_numpy
 from splatserve.device.interface import Device, DeviceArray
 from splatserve.device.splats import DeviceSplats
 from splatserve.generators.contract import Contract
-from splatserve.generators.provider import Provider, runtime_errors
+from splatserve.generators.provider import Provider, is_gpu, runtime_errors
 from splatserve.generators.signature import Tensor
 from splatserve.scene.errors import ModelError, quoted
-
-_NVIDIA_PCI_ID = 0x10DE
 
 
 class BoundSession:
@@ -35,13 +33,14 @@ class BoundSession:
         self._ordinal = int(provider.options.get("device_id", 0))
         self._session, self._provider, self._contract = session, provider, contract
         self._binding = session.io_binding()
+        self._options = provider.run_options()
 
         # An input that is bound away from the node that reads it is copied once, at binding, and
         # would never change again. The CUDA provider leaves some nodes on the CPU.
         self._writers: list[Callable[[NDArray[Any]], None]] = []
         for target, place in zip(contract.inputs, session.get_input_memory_infos(), strict=True):
             tensor = target.tensor
-            holder = self._device if _is_gpu(place) else host
+            holder = self._device if is_gpu(place) else host
             array = holder.empty(tensor.shape or (1,), tensor.dtype)
             self._writers.append(_writer(holder, array))
             self._binding.bind_input(*self._description(tensor, holder), array.pointer)
@@ -53,12 +52,13 @@ class BoundSession:
         """On a GPU this only queues work: `splats` are ready for what is queued next."""
         for write, values in zip(self._writers, feeds, strict=True):
             write(values)
+        if not self._contract.rows_vary:
+            self._provider.run(self._session, self._binding, self._options)
+            return
         with runtime_errors("its run failed"):
-            if self._contract.rows_vary:
-                self._bind_outputs()  # or the last run's shapes would be enforced
-            self._provider.run(self._session, self._binding)
-            if self._contract.rows_vary:
-                self._take_outputs()
+            self._bind_outputs()  # or the last run's shapes would be enforced
+            self._provider.run(self._session, self._binding, self._options)
+            self._take_outputs()
 
     def _bind_outputs(self) -> None:
         outputs, splats = self._contract.outputs, self.splats
@@ -106,7 +106,8 @@ def allocate_splats(device: Device, contract: Contract) -> DeviceSplats:
 
 def _writer(holder: Device, array: DeviceArray) -> Callable[[NDArray[Any]], None]:
     if holder.memory == "cpu":
-        return partial(np.copyto, as_numpy(array))  # making the view costs more than the copy
+        # Making the view, or calling np.copyto, costs more than the copy.
+        return partial(operator.setitem, as_numpy(array), Ellipsis)
     return partial(holder.upload, array)
 
 
@@ -119,11 +120,3 @@ def _borrow(value: onnxruntime.OrtValue, expected: Tensor, like: DeviceArray) ->
         )
     # `value` shares the ownership of the tensor, which so outlives the next binding.
     return DeviceArray(value.data_ptr(), (found.rows, found.columns), like.dtype, value)
-
-
-def _is_gpu(place: onnxruntime.OrtMemoryInfo | None) -> bool:
-    return (
-        place is not None
-        and place.device_vendor_id == _NVIDIA_PCI_ID
-        and place.device_mem_type == onnxruntime.OrtDeviceMemoryType.DEFAULT  # not pinned
-    )

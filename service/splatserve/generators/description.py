@@ -109,6 +109,11 @@ def _output_detections(contract: Contract, capacity: int) -> Iterator[Detection]
     )
     if settings.repair_4dgs_sh:
         yield Detection("4DGS SH repair", "on", _SETTINGS)
+    if settings.antialiased:
+        yield Detection("antialiasing", "on", _source(contract, "antialiased"))
+    if settings.up is not None:
+        up = ", ".join(f"{each:g}" for each in settings.up)
+        yield Detection("up", up, _source(contract, "up"))
 
 
 def _timing_detections(contract: Contract) -> Iterator[Detection]:
@@ -116,9 +121,16 @@ def _timing_detections(contract: Contract) -> Iterator[Detection]:
     used = " and ".join(sorted(contract.used_roles))
     evidence = f"the graph, which uses {f'the {used}' if used else 'no input'}"
     yield Detection("mode", contract.mode, evidence if settings.mode is Mode.AUTO else _SETTINGS)
-    yield Detection("duration", f"{timeline.duration_seconds:g} s", contract.duration_source)
+    duration = f"{timeline.duration_seconds:g} s"
+    yield Detection("duration", duration, _source(contract, "duration_seconds"))
     is_default = timeline.mode is ModelSettings.time_mode
     yield Detection("time mode", timeline.mode, _DEFAULT if is_default else _SETTINGS)
+
+
+def _source(contract: Contract, key: str) -> str:
+    if key in contract.from_metadata:
+        return "the model's metadata"
+    return _DEFAULT if getattr(contract.settings, key) is None else _SETTINGS
 
 
 def _shown(stated: Stated) -> str:

@@ -6,7 +6,7 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,7 +15,9 @@ from numpy.typing import NDArray
 
 from splatserve.formats import registry
 from splatserve.formats.builder import batches
+from splatserve.formats.settings import read_settings
 from splatserve.generators.graph_builder import GraphBuilder, Value
+from splatserve.generators.metadata import to_metadata
 from splatserve.generators.splat_arrays import SplatArrays, to_splats
 from splatserve.scene.errors import InvalidArgumentError, ModelError, quoted
 from splatserve.scene.splats import ColorMode, Splats
@@ -43,29 +45,37 @@ def write_generator(
     source: str | os.PathLike[str] | SplatArrays,
     *,
     precision: str = "float32",
+    color_precision: str | None = None,
 ) -> None:
     """Saves a scene file's splats, or your own, as a static ONNX generator.
 
-    `precision` is "float32", "float16", "int8" or "uint8". Past 2 GB, the splats go into
-    `<path>.data`. Files are replaced only once they are written in full.
+    `precision` is "float32", "float16", "int8" or "uint8", and holds for the colour too unless
+    `color_precision` is given. Past 2 GB, the splats go into `<path>.data`. Files are replaced
+    only once they are written in full.
     """
     path = Path(path)
-    if not isinstance(precision, str) or precision not in _SUFFIX_BY_PRECISION:
-        choices = ", ".join(_SUFFIX_BY_PRECISION)
-        message = f"must be one of {choices}, not {quoted(precision)}"
-        raise InvalidArgumentError(message, "precision")
+    geometry_type = color_type = _element_type(precision, "precision")
+    if color_precision is not None:
+        color_type = _element_type(color_precision, "color_precision")
     splats = _read(source)
     color = splats.color
     if splats.color_mode is ColorMode.RGB:
         color = np.pad(color, [(0, 0), (0, 1)])  # the only RGB width that the viewer reads
-    suffix, dtype = _SUFFIX_BY_PRECISION[precision], np.dtype(precision)
-    geometry = _narrow(f"gaussian_{suffix}", splats.geometry, dtype)
-    outputs = [geometry, _narrow(f"color_{splats.color_mode}", color, dtype)]
+    suffix = _SUFFIX_BY_PRECISION[geometry_type.name]
+    geometry = _narrow(f"gaussian_{suffix}", splats.geometry, geometry_type)
+    outputs = [geometry, _narrow(f"color_{splats.color_mode}", color, color_type)]
     _warn_of_vanished_splats(splats, geometry)
     try:
-        _write(path, outputs, _metadata(outputs))
+        _write(path, outputs, _metadata(splats, outputs))
     except OSError as error:
         raise OSError(f"cannot write {quoted(str(path), 300)}: {error.strerror}") from error
+
+
+def _element_type(precision: object, field: str) -> np.dtype[Any]:
+    if not isinstance(precision, str) or precision not in _SUFFIX_BY_PRECISION:
+        choices = ", ".join(_SUFFIX_BY_PRECISION)
+        raise InvalidArgumentError(f"must be one of {choices}, not {quoted(precision)}", field)
+    return np.dtype(str(precision))
 
 
 def _read(source: object) -> Splats:
@@ -78,14 +88,11 @@ def _read(source: object) -> Splats:
     if path.suffix.lower() == ".onnx":
         raise ModelError(f"{quoted(path.name)} is a generator already; give a splat file")
     splats = registry.read_splats(path)
-    if splats.antialiased:
-        _log.warning(
-            "%s was trained with antialiasing; put antialiased = true in the generator's settings",
-            quoted(path.name),
-        )
     if not len(splats):
         raise ModelError(f"{quoted(path.name)} holds no splats")
-    return splats
+    settings = read_settings(path)
+    antialiased = splats.antialiased if settings.antialiased is None else settings.antialiased
+    return replace(splats, antialiased=antialiased, up=settings.up or splats.up)
 
 
 def _narrow(name: str, values: NDArray[Any], dtype: np.dtype[Any]) -> _Output:
@@ -126,8 +133,8 @@ def _warn_of_vanished_splats(splats: Splats, geometry: _Output) -> None:
         )
 
 
-def _metadata(outputs: list[_Output]) -> dict[str, str]:
-    metadata = {}
+def _metadata(splats: Splats, outputs: list[_Output]) -> dict[str, str]:
+    metadata = to_metadata(splats)
     for output in outputs:
         if output.scale is not None and output.zero_point is not None:
             metadata[f"{output.name}_scale"] = json.dumps(output.scale.tolist())

@@ -1,7 +1,7 @@
 """The camera, projection and time, in the form that generators were exported for."""
 
 import math
-from collections.abc import Mapping, Set
+from collections.abc import Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,14 +10,18 @@ from numpy.typing import ArrayLike, NDArray
 
 from splatserve.generators.signature import Input, Role
 from splatserve.scene.camera import View
-from splatserve.scene.errors import ModelError, quoted
+from splatserve.scene.errors import ModelError
 from splatserve.scene.framing import resolve_view
 from splatserve.scene.info import Bounds
 from splatserve.scene.settings import ModelSettings, TimeMode
 from splatserve.scene.splats import DEFAULT_UP
-from splatserve.scene.values import IDENTITY, Float64s
+from splatserve.scene.values import IDENTITY
 
-DURATION_KEY = "duration_seconds"
+# The largest value of each type, and the largest below 1.
+_TIME_LIMITS = {
+    limits.dtype: (float(limits.max), 1 - float(limits.epsneg))
+    for limits in (np.finfo(np.float16), np.finfo(np.float32), np.finfo(np.float64))
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,34 +55,16 @@ class Timeline:
     mode: TimeMode = TimeMode.LOOP
 
     def value(self, time_seconds: float, dtype: np.dtype[Any]) -> float:
-        limits = np.finfo(dtype)
+        largest, almost_one = _TIME_LIMITS[dtype]
         match self.mode:
             case TimeMode.RAW:
-                return min(max(time_seconds, float(limits.min)), float(limits.max))
+                return min(max(time_seconds, -largest), largest)
             case TimeMode.LOOP:
                 elapsed_seconds = time_seconds % self.duration_seconds
             case TimeMode.CLAMP:
                 elapsed_seconds = max(0.0, time_seconds)
         # Narrowing can round up to 1, which some models show as their first frame.
-        return min(elapsed_seconds / self.duration_seconds, 1.0 - float(limits.epsneg))
-
-
-def detect_duration(settings: ModelSettings, metadata: Mapping[str, str]) -> tuple[float, str]:
-    """The duration in seconds, and where it came from."""
-    if settings.duration_seconds is not None:
-        return settings.duration_seconds, "the settings"
-    if DURATION_KEY not in metadata:
-        return Timeline.duration_seconds, "the default"
-    try:
-        duration_seconds = float(metadata[DURATION_KEY])
-    except ValueError:
-        duration_seconds = math.nan
-    if not 0 < duration_seconds < math.inf:
-        raise ModelError(
-            f"the metadata entry {DURATION_KEY} must be a number greater than 0, "
-            f"not {quoted(metadata[DURATION_KEY])}"
-        )
-    return duration_seconds, "the model's metadata"
+        return min(elapsed_seconds / self.duration_seconds, almost_one)
 
 
 def static_situation(settings: ModelSettings, roles: Set[Role]) -> Situation:
@@ -96,36 +82,44 @@ def static_situation(settings: ModelSettings, roles: Set[Role]) -> Situation:
     return situation
 
 
-def model_to_camera(situation: Situation) -> Float64s:
+def feed(target: Input, situation: Situation, timeline: Timeline) -> NDArray[Any]:
+    """The value of one input, in its shape and type.
+
+    This is done for every frame, and on so few numbers plain Python is faster than NumPy.
+    """
+    tensor = target.tensor
+    values: tuple[float, ...]
+    match target.role:
+        case Role.CAMERA:
+            values = _model_to_camera_columns(situation)
+        case Role.PROJECTION:
+            values = _camera_to_clip_columns(situation)
+        case Role.TIME:
+            values = (timeline.value(situation.time_seconds, tensor.dtype),)
+    return np.array(values, tensor.dtype).reshape(tensor.shape)
+
+
+def _model_to_camera_columns(situation: Situation) -> tuple[float, ...]:
     """The transform without its scale, since models find the camera by transposing the rotation."""
-    matrix: Float64s = situation.view.world_to_camera @ np.asarray(situation.model_to_world)
-    matrix[:3] /= np.cbrt(abs(np.linalg.det(matrix[:3, :3])))
-    return matrix
-
-
-def camera_to_clip(situation: Situation) -> Float64s:
-    """Looks down +z with y down; depth runs from 0 at near to 1 at far, and w is z."""
-    view, near, far = situation.view, situation.near, situation.far
-    depth_scale = 1.0 if math.isinf(far) else far / (far - near)
-    return np.array(
-        [
-            [2 * view.fx / view.width, 0, 2 * view.cx / view.width - 1, 0],
-            [0, 2 * view.fy / view.height, 2 * view.cy / view.height - 1, 0],
-            [0, 0, depth_scale, -near * depth_scale],
-            [0, 0, 1, 0],
-        ]
+    matrix = situation.view.world_to_camera.dot(np.asarray(situation.model_to_world))
+    (a, b, c, x), (d, e, f, y), (g, h, i, z), _ = matrix.tolist()
+    determinant = a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)
+    scale = math.cbrt(abs(determinant)) or 1.0
+    return (
+        *(a / scale, d / scale, g / scale, 0.0),
+        *(b / scale, e / scale, h / scale, 0.0),
+        *(c / scale, f / scale, i / scale, 0.0),
+        *(x / scale, y / scale, z / scale, 1.0),
     )
 
 
-def feed(target: Input, situation: Situation, timeline: Timeline) -> NDArray[Any]:
-    """The value of one input, in its shape and type. Matrices are column-major in memory."""
-    tensor = target.tensor
-    value: ArrayLike
-    match target.role:
-        case Role.CAMERA:
-            value = model_to_camera(situation).T
-        case Role.PROJECTION:
-            value = camera_to_clip(situation).T
-        case Role.TIME:
-            value = timeline.value(situation.time_seconds, tensor.dtype)
-    return np.array(value, tensor.dtype, order="C").reshape(tensor.shape)
+def _camera_to_clip_columns(situation: Situation) -> tuple[float, ...]:
+    """Looks down +z with y down; depth runs from 0 at near to 1 at far, and w is z."""
+    view, near, far = situation.view, situation.near, situation.far
+    depth_scale = 1.0 if math.isinf(far) else far / (far - near)
+    return (
+        *(2 * view.fx / view.width, 0.0, 0.0, 0.0),
+        *(0.0, 2 * view.fy / view.height, 0.0, 0.0),
+        *(2 * view.cx / view.width - 1, 2 * view.cy / view.height - 1, depth_scale, 1.0),
+        *(0.0, 0.0, -near * depth_scale, 0.0),
+    )

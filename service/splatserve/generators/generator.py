@@ -1,5 +1,8 @@
 """A generator that is ready to run: a situation goes in, splats appear on the device."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import onnxruntime
@@ -13,13 +16,18 @@ from splatserve.generators.contract import detect_contract
 from splatserve.generators.facts import GraphFacts
 from splatserve.generators.feeds import Situation, feed
 from splatserve.generators.provider import Provider, runtime_errors
-from splatserve.generators.signature import Role
+from splatserve.generators.signature import Input, Role
 from splatserve.generators.upload import Uploader
 from splatserve.scene.info import GeneratorInfo
 from splatserve.scene.settings import Mode, ModelSettings
 from splatserve.scene.splats import DEFAULT_UP, Splats
 
 Feeds = tuple[NDArray[Any], ...]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Generated(Splats):
+    stated_count: int  # as the model gave it, before it was held within the rows
 
 
 class Generator:
@@ -42,7 +50,7 @@ class Generator:
         # What the splats change with.
         self.roles: frozenset[Role] = contract.used_roles if self.dynamic else frozenset()
         self.rows_vary = contract.rows_vary
-        self.up = settings.up or DEFAULT_UP
+        self.up = contract.settings.up or DEFAULT_UP
         self.warnings = tuple(description.warnings(contract))
         self.runs = 0  # that succeeded, without the skipped ones
 
@@ -51,8 +59,7 @@ class Generator:
         self._uploader = None
         if provider.uploads:
             self._uploader = Uploader(self.device, allocate_splats(self.device, contract))
-        self._resting = tuple(feed(x, contract.resting, self.timeline) for x in contract.inputs)
-        self._follows = [self.dynamic and contract.uses(each) for each in contract.inputs]
+        self._feeders = [self._feeder(each) for each in contract.inputs]
         self._fed: list[bytes] | None = None  # what `splats` were made from
         self._most_rows = self.splats.capacity
 
@@ -63,11 +70,7 @@ class Generator:
 
     def feeds(self, situation: Situation) -> Feeds:
         """The model's inputs. Those that make no difference always get the same values."""
-        inputs = zip(self._contract.inputs, self._follows, self._resting, strict=True)
-        return tuple(
-            feed(target, situation, self.timeline) if follows else resting
-            for target, follows, resting in inputs
-        )
+        return tuple([feeder(situation) for feeder in self._feeders])
 
     def is_current(self, feeds: Feeds) -> bool:
         """Whether `splats` already are the result for `feeds`."""
@@ -88,21 +91,35 @@ class Generator:
     def describe(self) -> GeneratorInfo:
         return description.describe(self._contract, self._most_rows)
 
-    def read_back(self) -> Splats:
+    def read_back(self) -> Generated:
         """A copy of the last run's counted rows. 8-bit values become float32."""
         splats = self.splats
         color = self._contract.codings.color.decode(self._counted(splats.color))
-        return Splats(self.read_geometry(), color, splats.color_mode, splats.antialiased, self.up)
+        return Generated(
+            self.read_geometry(),
+            color,
+            splats.color_mode,
+            splats.antialiased,
+            self.up,
+            stated_count=self._stated_count(),
+        )
 
     def read_geometry(self) -> NDArray[Any]:
         """The geometry of `read_back` alone."""
         return self._contract.codings.geometry.decode(self._counted(self.splats.geometry))
 
+    def _feeder(self, target: Input) -> Callable[[Situation], NDArray[Any]]:
+        if self.dynamic and self._contract.uses(target):
+            return partial(feed, target, timeline=self.timeline)
+        resting = feed(target, self._contract.resting, self.timeline)
+        return lambda _: resting
+
+    def _stated_count(self) -> int:
+        count = self.splats.count
+        return self.splats.capacity if count is None else int(self._download(count)[0])
+
     def _counted(self, array: DeviceArray) -> NDArray[Any]:
-        live = array.shape[0]
-        if (count := self.splats.count) is not None:
-            live = max(0, min(int(self._download(count)[0]), live))
-        return self._download(array.rows(0, live))
+        return self._download(array.rows(0, max(0, min(self._stated_count(), array.shape[0]))))
 
     def _download(self, array: DeviceArray) -> NDArray[Any]:
         staged = self.device.download(array)

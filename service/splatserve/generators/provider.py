@@ -20,9 +20,9 @@ from splatserve.scene.errors import ModelError, SplatserveError, quoted
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
+FATAL_ONLY = 4  # failures are raised, so logging them too would only repeat them
 
 _NVIDIA_PCI_ID = 0x10DE
-_FATAL_ONLY = 4  # failures are raised, so logging them too would only repeat them
 _OUT_OF_MEMORY_SIGNS = ("Failed to allocate memory", "bad_alloc", "out of memory")
 _ARENA_FULL_SIGN = "is smaller than requested bytes"
 _LONGEST_CAUSE = 500
@@ -51,7 +51,7 @@ class Provider:
 
     def open_session(self, model: Path | bytes) -> onnxruntime.InferenceSession:
         settings = onnxruntime.SessionOptions()
-        settings.log_severity_level = _FATAL_ONLY
+        settings.log_severity_level = FATAL_ONLY
         settings.intra_op_num_threads = self.threads
         # Workers that spin on after a run would take cores from the rasterizer and the encoders.
         settings.add_session_config_entry("session.force_spinning_stop", "1")
@@ -76,9 +76,14 @@ class Provider:
             options["enable_cuda_graph"] = "1"
         return options
 
-    def run(self, session: onnxruntime.InferenceSession, binding: onnxruntime.IOBinding) -> None:
+    def run(
+        self,
+        session: onnxruntime.InferenceSession,
+        binding: onnxruntime.IOBinding,
+        options: onnxruntime.RunOptions,
+    ) -> None:
         """On a GPU this only queues work: the outputs are ready for what is queued next."""
-        self._contained(partial(session.run_with_iobinding, binding), self.run_options())
+        self._contained(partial(session.run_with_iobinding, binding), options)
 
     def run_unbound(
         self, session: onnxruntime.InferenceSession, feeds: Mapping[str, NDArray[Any]]
@@ -90,8 +95,10 @@ class Provider:
         return list(self._contained(partial(session.run, None, dict(feeds)), options))
 
     def run_options(self) -> onnxruntime.RunOptions:
-        """For one bound run."""
+        """For the bound runs of one session, which must not overlap."""
         options = _quiet_run_options()
+        # The default. If it is left out, each run raises and catches an exception to find that.
+        options.add_run_config_entry("gpu_graph_id", "0")
         if self.name == CUDA:
             # The kernels follow on the same stream, so the host need not wait for the run.
             options.add_run_config_entry("disable_synchronize_execution_providers", "1")
@@ -135,7 +142,7 @@ class Provider:
 
 def _quiet_run_options() -> onnxruntime.RunOptions:
     options = onnxruntime.RunOptions()
-    options.log_severity_level = _FATAL_ONLY
+    options.log_severity_level = FATAL_ONLY
     return options
 
 

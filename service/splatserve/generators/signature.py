@@ -4,9 +4,11 @@ import enum
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import onnxruntime
 
 from splatserve.scene.errors import ModelError, quoted
 from splatserve.scene.settings import Precision
@@ -21,6 +23,7 @@ _INPUT_TYPES = ("float32", "float16", "float64")
 _SPLAT_TYPES = tuple(Precision)
 _COUNT_TYPES = ("int32", "int64")
 _MOST_LISTED = 12
+_NUMPY_NAMES = {"float": "float32", "double": "float64"}
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Tensor:
     element_type: str  # a NumPy type name, where NumPy has the type
     shape: tuple[int, ...]
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(self.element_type)
 
@@ -65,6 +68,18 @@ class Outputs:
     color: Tensor
     color_mode: ColorMode
     count: Tensor | None
+
+
+def declared_tensors(arguments: Sequence[onnxruntime.NodeArg]) -> list[Tensor]:
+    """A session's inputs or outputs."""
+    tensors = []
+    for argument in arguments:
+        element_type = argument.type
+        if element_type.startswith("tensor("):
+            element_type = element_type.removeprefix("tensor(").removesuffix(")")
+        shape = tuple(side if isinstance(side, int) else -1 for side in argument.shape)
+        tensors.append(Tensor(argument.name, _NUMPY_NAMES.get(element_type, element_type), shape))
+    return tensors
 
 
 def detect_inputs(tensors: Sequence[Tensor]) -> tuple[Input, ...]:

@@ -21,6 +21,7 @@ class Watch:
     options: onnxruntime.RunOptions
     on_unstoppable: Callable[[], None] | None
     deadline_seconds: float
+    stopped: bool = False
 
 
 class Watchdog:
@@ -44,7 +45,7 @@ class Watchdog:
     def begin(
         self, options: onnxruntime.RunOptions, on_unstoppable: Callable[[], None] | None
     ) -> Watch:
-        """`options` must be this run's own. `on_unstoppable` is called just before the exit."""
+        """No other run may use `options`. `on_unstoppable` is called before the exit."""
         with self._lock:
             watch = Watch(options, on_unstoppable, time.monotonic() + self.timeout_seconds)
             self._watches.add(watch)
@@ -53,6 +54,8 @@ class Watchdog:
     def end(self, watch: Watch) -> None:
         with self._lock:
             self._watches.remove(watch)
+        if watch.stopped:
+            watch.options.terminate = False  # they may serve the next run
 
     def close(self) -> None:
         self._closed.set()
@@ -69,9 +72,9 @@ class Watchdog:
             next_seconds = now_seconds + self.timeout_seconds
             for watch in self._watches:
                 if watch.deadline_seconds <= now_seconds:
-                    if watch.options.terminate:
+                    if watch.stopped:
                         _end_process(watch)
-                    watch.options.terminate = True
+                    watch.stopped = watch.options.terminate = True
                     watch.deadline_seconds = now_seconds + self._grace_seconds
                 next_seconds = min(next_seconds, watch.deadline_seconds)
         return next_seconds - now_seconds

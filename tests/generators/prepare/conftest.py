@@ -23,7 +23,7 @@ def new_preparer(tmp_path):
 
 @pytest.fixture
 def without_child(monkeypatch):
-    """Does the child's real work in this process, which saves starting an interpreter."""
+    """Does the child's real work in this process, where a test can interfere with it."""
     from splatserve.generators.prepare import preparer, steps
 
     monkeypatch.setattr(preparer, "run_in_child", steps.prepare_model)

@@ -180,8 +180,6 @@ def test_memos_are_limited_in_number(tmp_path, monkeypatch):
     assert len(list((tmp_path / "memos").iterdir())) == 3
 
 
-def test_the_default_folder_is_the_users(path, tmp_path, new_preparer, monkeypatch):
-    monkeypatch.delenv("SPLATSERVE_CACHE_DIR", raising=False)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
-    prepared = new_preparer(None).prepare(path, SETTINGS)
-    assert prepared.path.is_relative_to(tmp_path / "home" / "splatserve")
+def test_the_default_folder_is_the_users(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert cache.user_cache_folder() == tmp_path / "splatserve"

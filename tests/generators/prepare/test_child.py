@@ -1,11 +1,14 @@
 import os
+import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from splatserve.generators.prepare import launching
 from splatserve.scene.errors import ModelError
 from splatserve.scene.settings import ModelSettings
 from tests.support import lookalikes
@@ -58,8 +61,8 @@ def test_the_child_prepares_a_model_once(tmp_path, new_preparer):
 
 
 def test_an_endless_loop_meets_the_time_limit(endless, tmp_path, new_preparer):
-    with pytest.raises(ModelError, match=r"more than 1\.5 s"):
-        new_preparer(timeout_seconds=1.5).prepare(endless, ModelSettings())
+    with pytest.raises(ModelError, match=r"more than 0\.5 s"):
+        new_preparer(timeout_seconds=0.5).prepare(endless, ModelSettings())
     assert not list((tmp_path / "cache" / "entries").iterdir())
 
 
@@ -79,23 +82,46 @@ def test_the_runtimes_refusal_comes_back_without_the_folder(tmp_path, new_prepar
 
 
 @linux_only
-def test_the_child_dies_with_its_parent(endless):
+def test_the_child_and_its_launcher_die_with_the_server(endless):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-c", PREPARE_FOR_EVER, endless]
-    with subprocess.Popen(command, env=environment) as parent:
+    with subprocess.Popen(command, env=environment) as server:
         try:
-            child = int(wait_for(lambda: _limited_child(parent.pid)))
+            launcher, child = wait_for(lambda: stuck_child(server.pid, endless.parent))
+            assert len(list(Path(f"/proc/{launcher}/task").iterdir())) == 1  # or no fork is safe
         finally:
-            parent.kill()
-    wait_for(lambda: read_proc(child, "cmdline") == "")  # gone, or a zombie
+            server.kill()
+    for process_id in (launcher, child):
+        wait_for(lambda x=process_id: read_proc(x, "cmdline") == "")  # gone, or a zombie
 
 
-def _limited_child(parent_id):
-    """Its id, once it has set its limits and so is past its own look at the parent."""
-    for status in Path("/proc").glob("[0-9]*/status"):
-        process_id = status.parent.name
-        if f"\nPPid:\t{parent_id}\n" in read_proc(process_id, "status"):
-            for line in read_proc(process_id, "limits").splitlines():
-                if line.startswith("Max data size") and "unlimited" not in line:
-                    return process_id
-    return None
+@linux_only
+def test_a_crash_is_reported_and_the_launcher_goes_on(endless, tmp_path, new_preparer):
+    with ThreadPoolExecutor(1) as thread:
+        doomed = thread.submit(new_preparer().prepare, endless, ModelSettings())
+        launcher, child = wait_for(lambda: stuck_child(os.getpid(), tmp_path / "cache"))
+        os.kill(child, signal.SIGKILL)
+        with pytest.raises(ModelError, match="crashed or ran out of memory"):
+            doomed.result()
+    path = lookalikes.save(lookalikes.static(5), tmp_path / "m.onnx")
+    assert new_preparer().prepare(path, ModelSettings()).path == path
+    assert launching._idle[-1]._process.pid == launcher
+
+
+def test_a_launcher_that_has_ended_is_replaced(tmp_path, new_preparer):
+    first, second = (lookalikes.save(lookalikes.static(n), tmp_path / f"{n}.onnx") for n in (5, 6))
+    new_preparer().prepare(first, ModelSettings())
+    launching._idle[-1]._process.terminate()
+    assert new_preparer().prepare(second, ModelSettings()).path == second
+
+
+def children(parent_id):
+    ids = (int(folder.name) for folder in Path("/proc").glob("[0-9]*"))
+    return [each for each in ids if f"\nPPid:\t{parent_id}\n" in read_proc(each, "status")]
+
+
+def stuck_child(server_id, cache_folder):
+    """The launcher's id and its child's, once the model's trial is under way."""
+    if not any(cache_folder.glob("entries/draft-*")):
+        return None  # any child so far only lists the data files
+    return next(((x, child) for x in children(server_id) for child in children(x)), None)

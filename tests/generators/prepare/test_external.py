@@ -1,7 +1,7 @@
 import onnx
 import pytest
 
-from splatserve.generators.prepare.external import data_files
+from splatserve.generators.prepare.external import data_locations, read_graph
 from splatserve.scene.errors import ModelError
 from splatserve.scene.settings import ModelSettings
 from tests.support import lookalikes
@@ -35,9 +35,20 @@ def set_entries(path, key, value):
     path.write_bytes(model.SerializeToString())
 
 
-def test_data_files_are_listed(path, tmp_path):
-    assert data_files(path) == [path.with_name("m.onnx.data")]
-    assert data_files(lookalikes.save(lookalikes.static(5), tmp_path / "whole.onnx")) == []
+def test_data_files_are_listed(path):
+    assert data_locations(read_graph(path)) == ["m.onnx.data"]
+    assert data_locations(lookalikes.static(5)) == []
+
+
+def test_the_content_key_follows_the_data_file(path, new_preparer):
+    def key():
+        return new_preparer().prepare(path, ModelSettings()).content_key
+
+    before = key()
+    assert key() == before
+    with path.with_name("m.onnx.data").open("ab") as data:
+        data.write(b"\0")
+    assert key() != before
 
 
 def test_data_behind_constant_nodes_is_listed(tmp_path):
@@ -54,7 +65,7 @@ def test_data_behind_constant_nodes_is_listed(tmp_path):
     model = onnx.load(path, load_external_data=False)
     del model.graph.initializer[:]
     path.write_bytes(model.SerializeToString())
-    assert data_files(path) == [tmp_path / "constants"]
+    assert data_locations(read_graph(path)) == ["constants"]
 
 
 def test_data_may_lie_in_a_subfolder(path, new_preparer):

@@ -1,10 +1,7 @@
-"""The child process: reads a job from stdin, limits itself, and writes its reply to stdout."""
+"""The child process, which limits itself before it reads anything of a model."""
 
-import ctypes
 import errno
 import json
-import math
-import os
 import resource
 import signal
 import sys
@@ -12,43 +9,44 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from splatserve.generators.prepare.job import Job
+from splatserve.generators.prepare import external
+from splatserve.generators.prepare.job import Job, Task
 from splatserve.generators.prepare.steps import prepare_model
 from splatserve.scene.errors import ModelError
 
-_PR_SET_PDEATHSIG = 1
 # The graph that is rewritten, the session's own, and what the session parses or repacks.
 _WEIGHT_COPIES = 4
 _THREAD_STACK_BYTES = 8 << 20
-_GRACE_SECONDS = 5
+_LONGEST_TIMER_SECONDS = 1e8  # that every system accepts
 
 
-def main() -> None:
-    job = Job(**json.load(sys.stdin))
-    _die_with_parent(job)
+def answer(request: str) -> str:
+    task, fields = json.loads(request)
+    job = Job(**fields)
+    _limit_time(job)
     _limit_memory(job)
-    print(json.dumps(_reply(job)), flush=True)
-    os._exit(0)  # tearing the interpreter down would only keep the parent waiting
-
-
-def _reply(job: Job) -> dict[str, Any]:
     try:
-        return asdict(prepare_model(job))
+        return json.dumps({"result": _result(Task(task), job)})
     except ModelError as error:
-        return {"model_error": str(error)}
+        return json.dumps({"model_error": str(error)})
     except MemoryError:
-        return {"model_error": job.out_of_memory}
+        return json.dumps({"model_error": job.out_of_memory})
     except OSError as error:
-        return {"errno": error.errno or errno.EIO}
+        return json.dumps({"errno": error.errno or errno.EIO})
 
 
-def _die_with_parent(job: Job) -> None:
-    # Both signals are left to the kernel: a stuck run never returns to Python.
-    signal.alarm(math.ceil(job.timeout_seconds) + _GRACE_SECONDS)
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-    if os.getppid() != job.parent_id:
-        sys.exit("the parent has gone")
+def _result(task: Task, job: Job) -> Any:
+    if task is Task.LIST_DATA:
+        return external.data_locations(external.read_graph(Path(job.model_path)))
+    return asdict(prepare_model(job))
+
+
+def _limit_time(job: Job) -> None:
+    # The signal is left to the kernel, since a stuck run never returns to Python. The server's
+    # way with it is inherited, and so is undone first.
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+    signal.setitimer(signal.ITIMER_REAL, min(job.timeout_seconds, _LONGEST_TIMER_SECONDS))
 
 
 def _limit_memory(job: Job) -> None:
@@ -64,7 +62,3 @@ def _limit_memory(job: Job) -> None:
         inherited, _ = resource.getrlimit(resource.RLIMIT_DATA)
         if inherited == resource.RLIM_INFINITY or limit < inherited:
             resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
-
-
-if __name__ == "__main__":
-    main()

@@ -11,11 +11,6 @@ from splatserve.scene.errors import ModelError, quoted
 _LARGEST_PROTOBUF_BYTES = 2**31 - 1
 
 
-def data_files(path: Path) -> list[Path]:
-    """The files that the model at `path` refers to. Each exists, inside the model's folder."""
-    return [find_data_file(path, location) for location in data_locations(read_graph(path))]
-
-
 def read_graph(path: Path) -> onnx.ModelProto:
     """The model, with its external weights left on disk."""
     try:

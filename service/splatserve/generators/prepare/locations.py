@@ -1,4 +1,4 @@
-"""Where a model's data files may lie. Apart from `external`, as a cached load needs no onnx."""
+"""Where a model's data files may lie. Apart from `external`, as the server needs no onnx."""
 
 import os
 from pathlib import Path, PurePosixPath

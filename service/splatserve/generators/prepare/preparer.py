@@ -1,23 +1,15 @@
 """Turns a model file into one that has been tried and is ready to open."""
 
 import logging
-import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import onnxruntime
 
 from splatserve import __version__
 from splatserve.generators.facts import GraphFacts
-from splatserve.generators.prepare.cache import (
-    Cache,
-    Lease,
-    key_of,
-    stamp,
-    temporary_draft,
-    user_cache_folder,
-)
-from splatserve.generators.prepare.job import Job, Outcome, run_in_child
+from splatserve.generators.prepare.cache import Cache, Lease, key_of, stamp, temporary_draft
+from splatserve.generators.prepare.job import Job, Outcome, list_data_in_child, run_in_child
 from splatserve.generators.prepare.locations import find_data_file
 from splatserve.scene.errors import ModelError, quoted
 from splatserve.scene.settings import ModelSettings
@@ -35,17 +27,18 @@ class Prepared:
     path: Path  # no process trims it from the cache while this object lives
     facts: GraphFacts
     weights_bytes: int  # of the model and its data files
+    content_key: str  # differs if the model or any of its data files does
     from_cache: bool
     notes: tuple[str, ...]
     lease: Lease | None = field(default=None, repr=False)
 
 
 class Preparer:
-    """A `cache_folder` of None is the user's. `memory_bytes` is in addition to the weights."""
+    """`memory_bytes` is in addition to the weights."""
 
     def __init__(
         self,
-        cache_folder: Path | None,
+        cache_folder: Path,
         *,
         provider_name: str,
         cache_bytes: int,
@@ -53,7 +46,7 @@ class Preparer:
         memory_bytes: int,
         threads: int,
     ) -> None:
-        self._cache = Cache(cache_folder or user_cache_folder(), cache_bytes)
+        self._cache = Cache(cache_folder, cache_bytes)
         self._versions = (_FORMAT_VERSION, __version__, onnxruntime.__version__, provider_name)
         self._provider_name = provider_name
         self._timeout_seconds = timeout_seconds
@@ -72,8 +65,17 @@ class Preparer:
         stamps = {path: stamp(path)}
         if not path.is_file():
             raise ModelError(f"{quoted(path.name)} is not a regular file")
+        job = Job(
+            model_path=str(path),
+            weights_bytes=path.stat().st_size,
+            provider_name=self._provider_name,
+            repair_4dgs_sh=settings.repair_4dgs_sh,
+            timeout_seconds=self._timeout_seconds,
+            memory_bytes=self._memory_bytes,
+            threads=self._threads,
+        )
         graph_digest = self._cache.digest(path)
-        locations = self._data_locations(path, graph_digest, stamps)
+        locations = self._data_locations(job, graph_digest, stamps)
         data = [find_data_file(path, location) for location in locations]
         stamps |= {file: stamp(file) for file in data}
         data_digests = [self._cache.digest(file) for file in data]
@@ -83,7 +85,7 @@ class Preparer:
         if found := self._cache.find(key):
             lease, outcome = found[0], Outcome(**found[1])
         else:
-            lease, outcome, cacheable = self._run_child(path, settings, weights_bytes)
+            lease, outcome, cacheable = self._run_child(replace(job, weights_bytes=weights_bytes))
             _require_unchanged(stamps)
             if cacheable:
                 self._cache.publish(key, lease, asdict(outcome))
@@ -93,40 +95,26 @@ class Preparer:
             path=path if outcome.rewritten is None else lease.folder / outcome.rewritten,
             facts=GraphFacts.from_json(outcome.facts),
             weights_bytes=weights_bytes,
+            content_key=key_of(graph_digest, data_digests),
             from_cache=found is not None,
             notes=tuple(outcome.notes),
             lease=lease,
         )
 
-    def _data_locations(self, path: Path, graph_digest: str, stamps: _Stamps) -> list[str]:
+    def _data_locations(self, job: Job, graph_digest: str, stamps: _Stamps) -> list[str]:
         def read() -> list[str]:
-            from splatserve.generators.prepare import external  # imports onnx, which is slow
-
-            locations = external.data_locations(external.read_graph(path))
+            locations = list_data_in_child(job)
             _require_unchanged(stamps)
             return locations
 
         return self._cache.memoized(key_of("locations", _FORMAT_VERSION, graph_digest), read)
 
-    def _run_child(
-        self, path: Path, settings: ModelSettings, weights_bytes: int
-    ) -> tuple[Lease, Outcome, bool]:
+    def _run_child(self, job: Job) -> tuple[Lease, Outcome, bool]:
         """The draft, what is in it, and whether it lies in the cache."""
 
         def fill(draft: Lease) -> Outcome:
-            job = Job(
-                model_path=str(path),
-                draft_folder=str(draft.folder),
-                weights_bytes=weights_bytes,
-                provider_name=self._provider_name,
-                repair_4dgs_sh=settings.repair_4dgs_sh,
-                timeout_seconds=self._timeout_seconds,
-                memory_bytes=self._memory_bytes,
-                threads=self._threads,
-                parent_id=os.getpid(),
-            )
             try:
-                return run_in_child(job)
+                return run_in_child(replace(job, draft_folder=str(draft.folder)))
             except BaseException:
                 draft.release()
                 raise

@@ -8,12 +8,9 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from splatserve.generators.contract import _tensors
 from splatserve.generators.feeds import TRIAL, Situation, Timeline, feed
-from splatserve.generators.provider import CPU, runtime_errors
-from splatserve.generators.signature import detect_inputs
-
-_FATAL_ONLY = 4
+from splatserve.generators.provider import CPU, FATAL_ONLY, runtime_errors
+from splatserve.generators.signature import declared_tensors, detect_inputs
 
 
 def _orbit(angle_radians: float, distance: float, time_seconds: float) -> Situation:
@@ -30,7 +27,7 @@ SITUATIONS = (TRIAL, _orbit(2.0, 4.0, 0.37), _orbit(4.0, 1.5, 0.93))
 
 def trial_options(threads: int) -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = _FATAL_ONLY
+    options.log_severity_level = FATAL_ONLY
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # Without these, memory goes back as soon as it is dead, so the limit meets the true need.
@@ -48,7 +45,7 @@ def open_session(path: Path, options: onnxruntime.SessionOptions) -> onnxruntime
 class Trial:
     def __init__(self, path: Path, threads: int) -> None:
         self._session = open_session(path, trial_options(threads))
-        self._inputs = detect_inputs(_tensors(self._session.get_inputs()))
+        self._inputs = detect_inputs(declared_tensors(self._session.get_inputs()))
         self._output_names = [output.name for output in self._session.get_outputs()]
 
     def run(self, situation: Situation) -> dict[str, Any]:
