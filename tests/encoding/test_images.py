@@ -10,6 +10,8 @@ from splatserve.scene.errors import LimitExceededError
 from splatserve.scene.request import Encoding, Output
 from tests.support.pictures import psnr
 
+STILL_ENCODINGS = [encoding for encoding in Encoding if encoding is not Encoding.H264]
+
 
 def gradient(width, height):
     """Differs in every channel and direction, so that a swap or a flip shows."""
@@ -39,14 +41,14 @@ def test_jpeg_is_baseline_with_half_size_chroma():
     assert "progressive" not in picture.info
 
 
-@pytest.mark.parametrize("encoding", Encoding)
+@pytest.mark.parametrize("encoding", STILL_ENCODINGS)
 @pytest.mark.parametrize("shape", [(1, 1), (1, MAX_WEBP_SIDE), (MAX_WEBP_SIDE, 1)])
 def test_extreme_shapes_are_encoded(encoding, shape):
     image = encode_image(np.full((*shape, 3), 128, np.uint8), Output(encoding))
     assert image.to_numpy().shape == (*shape, 3)
 
 
-@pytest.mark.parametrize("encoding", Encoding)
+@pytest.mark.parametrize("encoding", STILL_ENCODINGS)
 def test_strided_pixels_encode_like_their_copy(encoding):
     pixels = gradient(64, 48)[::2, ::2]
     assert encode_image(pixels, Output(encoding)) == encode_image(pixels.copy(), Output(encoding))

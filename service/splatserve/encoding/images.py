@@ -13,12 +13,16 @@ from splatserve.scene.request import Encoding, Output
 MAX_WEBP_SIDE = 16_383  # the format has 14 bits for each side
 
 
-def check_encodable(output: Output, width: int, height: int) -> None:
-    """Refuses what cannot be a still image, so that the frame need not be rendered."""
+def check_still(output: Output) -> None:
     if output.encoding is Encoding.H264:
         raise InvalidArgumentError(
             "H.264 is for sequences and live streams; use JPEG, PNG, WebP or raw", "encoding"
         )
+
+
+def check_encodable(output: Output, width: int, height: int) -> None:
+    """Refuses what cannot be a still image, so that the frame need not be rendered."""
+    check_still(output)
     if output.encoding is Encoding.WEBP and max(width, height) > MAX_WEBP_SIDE:
         raise LimitExceededError(
             f"WebP holds at most {MAX_WEBP_SIDE} pixels a side, not {width}x{height}; "

@@ -1,21 +1,27 @@
 """RenderService, answered by the engine."""
 
 import asyncio
-import itertools
 from collections import deque
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from google.protobuf.message import Message
 
+from splatserve.encoding.images import check_still
+from splatserve.encoding.video import check_video_size
 from splatserve.engine.engine import Engine
-from splatserve.scene.errors import SplatserveError
+from splatserve.scene.errors import ModelNotFoundError, SplatserveError, UnavailableError, within
 from splatserve.scene.frame import Frame
-from splatserve.server.status import Context, errors_as_status, send
+from splatserve.scene.request import Encoding, FrameRequest
+from splatserve.server.frame_chain import FrameChain, abandon
+from splatserve.server.live import LiveSession
+from splatserve.server.status import Context, handling, send
 from splatserve.v1 import render_service_pb2 as pb2
 from splatserve.v1.render_service_pb2_grpc import RenderServiceServicer
 from splatserve.wire import render_service as wire
+from splatserve.wire.batch import read_batch_request, write_batch_response
+from splatserve.wire.live import read_live_request, write_live_response
 
 _Request = TypeVar("_Request", bound=Message)
 _Parsed = TypeVar("_Parsed")
@@ -23,6 +29,7 @@ _Parsed = TypeVar("_Parsed")
 # Of one sequence: enough to keep the render thread and the encoders busy together, and few
 # enough that other calls get their turn.
 FRAMES_IN_FLIGHT = 4
+_VIDEO_FRAMES_IN_FLIGHT = 2  # a video's frames are encoded one at a time
 
 # Checking a larger request, with its many matrices, would hold up the event loop.
 _INLINE_REQUEST_BYTES = 2048
@@ -37,30 +44,73 @@ class RenderService(RenderServiceServicer):
     async def RenderFrame(
         self, request: pb2.RenderFrameRequest, context: Context
     ) -> pb2.RenderFrameResponse:
-        async with errors_as_status(context):
-            pending = self._engine.submit(await _read(wire.read_frame_request, request))
+        async with handling(context) as call:
+            frame_request = await _read(wire.read_frame_request, request)
+            pending = self._engine.submit(frame_request, client=call.client)
             return wire.write_frame_response(await asyncio.wrap_future(pending))
 
     async def RenderSequence(  # type: ignore[override]  # the stubs foresee only generators
         self, request: pb2.RenderSequenceRequest, context: Context
     ) -> None:
-        async with errors_as_status(context):
-            requests = await _read(wire.read_sequence_request, request)
-            submissions = map(self._engine.submit, requests)
-            in_flight: deque[Future[Frame]] = deque()
+        async with handling(context) as call:
+            requests = await _read(_read_sequence, request)
+            is_video = requests[0].output.encoding is Encoding.H264
+            depth = _VIDEO_FRAMES_IN_FLIGHT if is_video else FRAMES_IN_FLIGHT
+            chain = FrameChain(self._engine, call.client)
+            in_flight: deque[asyncio.Future[Frame]] = deque()
             try:
                 for index in range(len(requests)):
-                    in_flight += itertools.islice(submissions, FRAMES_IN_FLIGHT - len(in_flight))
-                    frame = await _frame_of_shot(in_flight.popleft(), index)
+                    for ahead in requests[index + len(in_flight) : index + depth]:
+                        if is_video:
+                            pending, drawn = chain.submit(ahead)
+                            in_flight.append(pending)
+                            await drawn.wait()
+                        else:
+                            submitted = self._engine.submit(ahead, client=call.client)
+                            in_flight.append(asyncio.wrap_future(submitted))
+                    with _in_shot(index):
+                        frame = await in_flight.popleft()
                     await send(context, wire.write_sequence_response(frame, index))
             finally:
                 for pending in in_flight:
-                    pending.cancel()
+                    abandon(pending)
+
+    async def RenderBatch(
+        self, request: pb2.RenderBatchRequest, context: Context
+    ) -> pb2.RenderBatchResponse:
+        async with handling(context) as call:
+            items = await _read(read_batch_request, request)
+            sound = {i: item for i, item in enumerate(items) if isinstance(item, FrameRequest)}
+            for item in sound.values():
+                with within("output"):
+                    check_still(item.output)
+            futures = self._engine.submit_batch(list(sound.values()), client=call.client)
+            pending = dict(zip(sound, map(asyncio.wrap_future, futures), strict=True))
+            try:
+                results = [
+                    item if isinstance(item, SplatserveError) else await _item(pending[i], i)
+                    for i, item in enumerate(items)
+                ]
+            finally:
+                for frame in pending.values():
+                    abandon(frame)
+            return write_batch_response(results)
+
+    async def RenderLive(  # type: ignore[override]  # as above
+        self, request_iterator: AsyncIterator[pb2.RenderLiveRequest], context: Context
+    ) -> None:
+        async with handling(context) as call:
+            await LiveSession(FrameChain(self._engine, call.client)).run(
+                (await _read(read_live_request, request) async for request in request_iterator),
+                lambda frame, job: send(
+                    context, write_live_response(frame, job.update_id, job.index)
+                ),
+            )
 
     async def GetServerInfo(
         self, request: pb2.GetServerInfoRequest, context: Context
     ) -> pb2.GetServerInfoResponse:
-        async with errors_as_status(context):
+        async with handling(context):
             return wire.write_server_info(self._engine.info)
 
 
@@ -70,11 +120,33 @@ async def _read(reader: Callable[[_Request], _Parsed], request: _Request) -> _Pa
     return await asyncio.to_thread(reader, request)
 
 
-async def _frame_of_shot(pending: Future[Frame], index: int) -> Frame:
+def _read_sequence(message: pb2.RenderSequenceRequest) -> list[FrameRequest]:
+    requests = wire.read_sequence_request(message)
+    for index, request in enumerate(requests):
+        if request.output.encoding is Encoding.H264:
+            with within(f"shots[{index}].camera"):
+                check_video_size(request.shot.camera.width, request.shot.camera.height)
+    return requests
+
+
+@contextmanager
+def _in_shot(index: int) -> Iterator[None]:
     """The engine names fields as in a single frame's request, where no shot encloses them."""
     try:
-        return await asyncio.wrap_future(pending)
+        yield
     except SplatserveError as error:
         if error.field.partition(".")[0] in pb2.Shot.DESCRIPTOR.fields_by_name:
             raise type(error)(error.message, f"shots[{index}].{error.field}") from error
         raise
+
+
+async def _item(pending: "asyncio.Future[Frame]", index: int) -> Frame | SplatserveError:
+    try:
+        return await pending
+    except (ModelNotFoundError, UnavailableError):
+        raise  # no camera's fault, and only a call's own status can prompt a retry
+    except SplatserveError as error:
+        head, dot, rest = error.field.partition(".")
+        if head == "camera":
+            return type(error)(error.message, f"cameras[{index}]{dot}{rest}")
+        return error

@@ -1,0 +1,64 @@
+"""A call's frames, each submitted once the one before it is drawn."""
+
+import asyncio
+import threading
+
+from splatserve.backends.interface import Rendering
+from splatserve.encoding.images import check_encodable, encode_image
+from splatserve.encoding.video import VideoEncoder, check_video_size
+from splatserve.engine.engine import Engine
+from splatserve.scene.errors import within
+from splatserve.scene.frame import Frame, Image
+from splatserve.scene.request import Encoding, FrameRequest, Output
+
+
+class FrameChain:
+    """Never queues one frame behind another, yet encodes each while the next one renders.
+
+    So a live stream can choose its state at the last moment, and video is encoded in order.
+    """
+
+    def __init__(self, engine: Engine, client: str) -> None:
+        self._engine = engine
+        self._client = client
+        self._video: VideoEncoder | None = None
+        self._video_turn = threading.Lock()
+
+    def submit(
+        self, request: FrameRequest, *, key_frame: bool = False
+    ) -> tuple["asyncio.Future[Frame]", asyncio.Event]:
+        """The frame to come, and an event after which the next may be submitted."""
+        loop, drawn = asyncio.get_running_loop(), asyncio.Event()
+        video = self._video_for(request)
+
+        def encode(rendering: Rendering, output: Output) -> Image:
+            if video is None:
+                loop.call_soon_threadsafe(drawn.set)
+                return encode_image(rendering.color, output)
+            with self._video_turn, within("output"):
+                loop.call_soon_threadsafe(drawn.set)  # only now can the next frame not overtake
+                return video.encode(rendering.color, output.quality, key_frame=key_frame)
+
+        pending = self._engine.submit(request, client=self._client, encoder=encode)
+        frame = asyncio.wrap_future(pending)
+        frame.add_done_callback(lambda _: drawn.set())  # it may fail before it is drawn
+        return frame, drawn
+
+    def _video_for(self, request: FrameRequest) -> VideoEncoder | None:
+        """Also refuses a frame that could not be encoded, before it is rendered."""
+        camera = request.shot.camera
+        if request.output.encoding is Encoding.H264:
+            with within("camera"):
+                check_video_size(camera.width, camera.height)
+            self._video = self._video or VideoEncoder()
+        else:
+            with within("output"):
+                check_encodable(request.output, camera.width, camera.height)
+            self._video = None  # a return to video begins with a key frame
+        return self._video
+
+
+def abandon(frame: "asyncio.Future[Frame]") -> None:
+    """Cancels a frame that will not be sent. asyncio would log a failure that nobody read."""
+    if not frame.cancel() and not frame.cancelled():
+        frame.exception()
