@@ -77,7 +77,7 @@ class Engine:
         self._watchdog = Watchdog(config.inference_timeout_seconds)
         provider = replace(provider, watchdog=self._watchdog)
         loader = Loader(chosen, provider, self._render_thread, config)
-        self.models = ModelStore(found, loader, self._render_thread)
+        self.models = ModelStore(found, loader, self._render_thread, config.repository)
         self._pipeline = Pipeline(
             chosen,
             self.models,

@@ -24,13 +24,22 @@ from splatserve.server import metrics
 from splatserve.server.config import ServerConfig
 from splatserve.server.http import Page, serving_http
 from splatserve.server.logs import configure_logging
+from splatserve.server.model_service import ModelService
 from splatserve.server.render_service import RenderService
 from splatserve.server.security import exposure_warning, server_credentials
 from splatserve.server.status import Doorway
-from splatserve.v1 import render_service_pb2, render_service_pb2_grpc
+from splatserve.v1 import (
+    model_service_pb2,
+    model_service_pb2_grpc,
+    render_service_pb2,
+    render_service_pb2_grpc,
+)
 from splatserve.wire.transport import MAX_REQUEST_BYTES, SERVER_KEEPALIVE_OPTIONS
 
-_SERVICES = (render_service_pb2.DESCRIPTOR.services_by_name["RenderService"].full_name,)
+_SERVICES = (
+    render_service_pb2.DESCRIPTOR.services_by_name["RenderService"].full_name,
+    model_service_pb2.DESCRIPTOR.services_by_name["ModelService"].full_name,
+)
 
 _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
@@ -59,6 +68,7 @@ async def listening(engine: Engine, config: ServerConfig) -> AsyncIterator[Addre
     """
     server = grpc.aio.server(interceptors=[Doorway(config)], options=_OPTIONS)
     render_service_pb2_grpc.add_RenderServiceServicer_to_server(RenderService(engine), server)
+    model_service_pb2_grpc.add_ModelServiceServicer_to_server(ModelService(engine), server)
     health_service = health.aio.HealthServicer()
     for service in _SERVICES:
         await health_service.set(service, health_pb2.HealthCheckResponse.SERVING)
@@ -85,18 +95,11 @@ async def listening(engine: Engine, config: ServerConfig) -> AsyncIterator[Addre
             await server.stop(_FAULT_GRACE_SECONDS if engine.fault() else config.grace_seconds)
 
 
-def serve(
-    engine: Engine, config: ServerConfig, on_listening: Callable[[Addresses], None], *_old: Any
-) -> None:
+def serve(engine: Engine, config: ServerConfig, on_listening: Callable[[Addresses], None]) -> None:
     """Serves until SIGINT or SIGTERM, lets the calls in progress finish, and closes the engine.
 
     For a program's main thread: this sets up the log, and may end the process.
     """
-    if _old:
-        config, on_listening = (
-            ServerConfig(host=config, port=on_listening),
-            lambda at: _old[0](at.grpc),
-        )  # type: ignore
     configure_logging(config.log_format, config.log_level)
     if warning := exposure_warning(config.security, config.host):
         _log.warning("%s", warning)

@@ -84,3 +84,8 @@ class _EngineGauges(Collector):
         yield GaugeMetricFamily(
             "splatserve_queued_frames", "Frames in the queue.", self._engine.queued_frames
         )
+        yield GaugeMetricFamily(
+            "splatserve_model_memory_bytes",
+            "What the loaded models count against their budget.",
+            self._engine.models.memory_bytes(),
+        )

@@ -113,9 +113,6 @@ async def handling(context: Context) -> AsyncIterator[Call]:
         await context.abort(status.code, status.details, (*status.trailing_metadata, *trailer))
 
 
-errors_as_status = handling
-
-
 async def send(context: Context, response: object) -> None:
     """Writes to a stream. gRPC would log a client that leaves meanwhile as a server fault."""
     try:
