@@ -9,14 +9,18 @@ from splatserve.scene.errors import (
     LimitExceededError,
     ModelError,
     ModelNotFoundError,
+    PermissionDeniedError,
     ResourceExhaustedError,
     SplatserveError,
+    UnauthenticatedError,
     UnavailableError,
 )
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "AsyncClient",
+    "AsyncLiveStream",
     "Camera",
     "Client",
     "DeadlineExceededError",
@@ -27,9 +31,15 @@ __all__ = [
     "Instance",
     "InvalidArgumentError",
     "LimitExceededError",
+    "LiveFrame",
+    "LiveStream",
     "ModelError",
+    "ModelInfo",
     "ModelNotFoundError",
+    "ModelState",
+    "ModelStatus",
     "Output",
+    "PermissionDeniedError",
     "PixelFormat",
     "RenderOptions",
     "ResourceExhaustedError",
@@ -38,29 +48,42 @@ __all__ = [
     "Shot",
     "SplatArrays",
     "SplatserveError",
+    "Tls",
+    "UnauthenticatedError",
     "UnavailableError",
+    "VideoDecoder",
     "__version__",
     "write_generator",
 ]
 
 # Imported on first use: `--help` needs no NumPy, and the renderer runs where gRPC is missing.
 _LAZY_NAMES = {
+    "client.asynchronous": ("AsyncClient",),
     "client.blocking": ("Client",),
+    "client.endpoint": ("Tls",),
+    "client.live": ("AsyncLiveStream", "LiveStream"),
+    "client.video": ("VideoDecoder",),
     "generators.export": ("write_generator",),
     "generators.splat_arrays": ("SplatArrays",),
     "scene.camera": ("Camera",),
     "scene.frame": ("Frame", "FrameStats", "Image", "PixelFormat"),
-    "scene.info": ("ServerInfo",),
+    "scene.info": ("ModelInfo", "ModelState", "ModelStatus", "ServerInfo"),
+    "scene.live": ("LiveFrame",),
     "scene.request": ("Encoding", "Instance", "Output", "RenderOptions", "Scene", "Shot"),
 }
 
 if TYPE_CHECKING:
+    from splatserve.client.asynchronous import AsyncClient
     from splatserve.client.blocking import Client
+    from splatserve.client.endpoint import Tls
+    from splatserve.client.live import AsyncLiveStream, LiveStream
+    from splatserve.client.video import VideoDecoder
     from splatserve.generators.export import write_generator
     from splatserve.generators.splat_arrays import SplatArrays
     from splatserve.scene.camera import Camera
     from splatserve.scene.frame import Frame, FrameStats, Image, PixelFormat
-    from splatserve.scene.info import ServerInfo
+    from splatserve.scene.info import ModelInfo, ModelState, ModelStatus, ServerInfo
+    from splatserve.scene.live import LiveFrame
     from splatserve.scene.request import Encoding, Instance, Output, RenderOptions, Scene, Shot
 else:
 

@@ -9,7 +9,9 @@ import typer
 from splatserve import __version__
 from splatserve.cli.check import check
 from splatserve.cli.demo import demo
+from splatserve.cli.doctor import doctor
 from splatserve.cli.export import export
+from splatserve.cli.flags import bind_environment, with_flag_groups
 from splatserve.cli.info import info
 from splatserve.cli.render import render
 from splatserve.cli.serve import serve
@@ -23,8 +25,8 @@ app = typer.Typer(
     no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, serve, render, info, check, export):
-    app.command()(command)
+for command in (demo, serve, render, info, check, export, doctor):
+    app.command()(with_flag_groups(command))
 
 
 def _print_version(asked: bool) -> None:
@@ -47,8 +49,10 @@ def _root(
 
 def main() -> None:
     logging.basicConfig(format="%(levelname)s: %(message)s")
+    program = typer.main.get_command(app)
+    bind_environment(program)
     try:
-        app(prog_name="splatserve")
+        program(prog_name="splatserve")
     except (ModelError, ModelNotFoundError) as error:
         sys.exit(f"Error: {error.message}")  # it names the model; the user wrote no request field
     except (SplatserveError, OSError) as error:

@@ -5,13 +5,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from splatserve.cli.engine_options import (
-    CacheOption,
-    MemoryOption,
-    SetOption,
-    TimeoutOption,
-    engine_config,
-)
+from splatserve.cli.engine_options import EngineFlags
 from splatserve.cli.options import Backend, BackendOption, ModelArgument, local_models
 from splatserve.cli.output import backend_fields, print_fields
 from splatserve.scene.errors import quoted
@@ -23,10 +17,8 @@ if TYPE_CHECKING:
 def check(
     model: ModelArgument,
     backend: BackendOption = Backend.AUTO,
-    settings: SetOption = None,
-    cache_folder: CacheOption = None,
-    timeout_seconds: TimeoutOption = None,
-    memory_mb: MemoryOption = None,
+    *,
+    engine_flags: EngineFlags,
 ) -> None:
     """Try a generator at several times and cameras, and report likely mistakes.
 
@@ -35,7 +27,7 @@ def check(
     from splatserve.engine.check import check_model
     from splatserve.engine.engine import Engine
 
-    config = engine_config(settings, cache_folder, timeout_seconds, memory_mb)
+    config = engine_flags.config()
     (name,), paths = local_models([model])
     with Engine(paths, backend=backend.value, config=config) as engine:
         report = check_model(engine, name)

@@ -9,13 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from splatserve.cli.engine_options import (
-    CacheOption,
-    MemoryOption,
-    SetOption,
-    TimeoutOption,
-    engine_config,
-)
+from splatserve.cli.engine_options import EngineFlags
 from splatserve.cli.options import DEMO_MODEL, Backend, BackendOption, blamed_on, parse_size
 from splatserve.cli.output import backend_fields, output_format, print_fields, shown, write_file
 
@@ -43,10 +37,8 @@ def demo(
         int, typer.Option("--frames", min=2, max=_MOST_FRAMES, help="Frames in the 4 s loop.")
     ] = 100,
     backend: BackendOption = Backend.AUTO,
-    settings: SetOption = None,
-    cache_folder: CacheOption = None,
-    timeout_seconds: TimeoutOption = None,
-    memory_mb: MemoryOption = None,
+    *,
+    engine_flags: EngineFlags,
 ) -> None:
     """Stream the built-in generator and save an animation.
 
@@ -66,7 +58,7 @@ def demo(
         if pillow_options["format"] == "WEBP":
             check_encodable(Output(Encoding.WEBP), width, height)
 
-    config = engine_config(settings, cache_folder, timeout_seconds, memory_mb)
+    config = engine_flags.config()
     with (
         Engine(backend=backend.value, config=config) as engine,
         serving_in_background(engine) as address,

@@ -7,13 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from splatserve.cli.engine_options import (
-    CacheOption,
-    MemoryOption,
-    SetOption,
-    TimeoutOption,
-    engine_config,
-)
+from splatserve.cli.engine_options import EngineFlags
 from splatserve.cli.options import Backend, ModelArgument, local_models
 from splatserve.cli.output import print_fields
 from splatserve.scene.errors import quoted
@@ -25,15 +19,13 @@ if TYPE_CHECKING:
 def info(
     model: ModelArgument,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-    settings: SetOption = None,
-    cache_folder: CacheOption = None,
-    timeout_seconds: TimeoutOption = None,
-    memory_mb: MemoryOption = None,
+    *,
+    engine_flags: EngineFlags,
 ) -> None:
     """Describe a model: its splats, colour and bounds, and a generator's signature."""
     from splatserve.engine.engine import Engine
 
-    config = engine_config(settings, cache_folder, timeout_seconds, memory_mb)
+    config = engine_flags.config()
     (name,), paths = local_models([model])
     with Engine(paths, backend=Backend.CPU.value, config=config) as engine:  # needs no GPU
         found = engine.describe(name).result()

@@ -6,13 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from splatserve.cli.engine_options import (
-    CacheOption,
-    MemoryOption,
-    SetOption,
-    TimeoutOption,
-    engine_config,
-)
+from splatserve.cli.client_options import ClientFlags
+from splatserve.cli.engine_options import EngineFlags
+from splatserve.cli.flags import typed_flags
 from splatserve.cli.options import (
     Backend,
     BackendOption,
@@ -76,10 +72,10 @@ def render(
         str | None,
         typer.Option(metavar="HOST:PORT", help="Render on this server, not in this process."),
     ] = None,
-    settings: SetOption = None,
-    cache_folder: CacheOption = None,
-    timeout_seconds: TimeoutOption = None,
-    memory_mb: MemoryOption = None,
+    *,
+    context: typer.Context,
+    client_flags: ClientFlags,
+    engine_flags: EngineFlags,
 ) -> None:
     """Render one picture of one or more models."""
     from splatserve.formats.camera_json import read_camera
@@ -97,19 +93,17 @@ def render(
         options = RenderOptions(background=parse_color(background))
 
     if server is None:
-        config = engine_config(settings, cache_folder, timeout_seconds, memory_mb)
-        frame, info = _render_here(models, shot, output, options, backend, config)
+        for flag in typed_flags(context, *vars(client_flags)):
+            raise InvalidArgumentError("is for a server; add --server, or leave it out", flag)
+        frame, info = _render_here(models, shot, output, options, backend, engine_flags.config())
     else:
-        _refuse_local_options(
-            {
-                "--backend": None if backend is Backend.AUTO else backend,
-                "--set": settings or None,
-                "--cache-dir": cache_folder,
-                "--inference-timeout-seconds": timeout_seconds,
-                "--inference-memory-mb": memory_mb,
-            }
-        )
-        frame, info = _render_on_server(models, shot, output, options, server)
+        for flag in typed_flags(context, "backend", *vars(engine_flags)):
+            raise InvalidArgumentError("the server has its own; leave out one of the two", flag)
+        with client_flags.connect(server) as client:
+            frame = client.render(
+                models, camera, time_seconds=time_seconds, output=output, options=options
+            )
+            info = client.server_info()
 
     write_file(path, frame.color.data)
     summary = (
@@ -134,24 +128,6 @@ def _render_here(
     request = FrameRequest(Scene([Instance(name) for name in names]), shot, output, options)
     with Engine(paths, backend=backend.value, config=config) as engine:
         return engine.submit(request).result(), engine.info
-
-
-def _refuse_local_options(values_by_flag: dict[str, object]) -> None:
-    for flag, value in values_by_flag.items():
-        if value is not None:
-            raise InvalidArgumentError("the server has its own; leave out one of the two", flag)
-
-
-def _render_on_server(
-    names: list[str], shot: "Shot", output: "Output", options: "RenderOptions", address: str
-) -> tuple["Frame", "ServerInfo"]:
-    from splatserve.client.blocking import Client
-
-    with Client(address) as client:
-        frame = client.render(
-            names, shot.camera, time_seconds=shot.time_seconds, output=output, options=options
-        )
-        return frame, client.server_info()
 
 
 def _resized(camera: "Camera", width: int, height: int) -> "Camera":

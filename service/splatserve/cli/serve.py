@@ -1,20 +1,18 @@
 """`splatserve serve`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from splatserve.cli.engine_options import (
-    CacheOption,
-    MemoryOption,
-    SetOption,
-    TimeoutOption,
-    engine_config,
-)
+from splatserve.cli.engine_options import EngineFlags
 from splatserve.cli.options import Backend, BackendOption
 from splatserve.cli.output import backend_fields, print_fields
+from splatserve.cli.server_options import RepositoryFlags, SecurityFlags, ServerFlags
 from splatserve.scene.errors import quoted
+
+if TYPE_CHECKING:
+    from splatserve.server.lifecycle import Addresses
 
 _NAMES_SHOWN = 20
 
@@ -24,29 +22,37 @@ def serve(
         list[Path] | None,
         typer.Argument(metavar="PATH", help="Models, or folders of models."),
     ] = None,
-    host: Annotated[
-        str, typer.Option(help="The address to listen on; 0.0.0.0 is every interface.")
-    ] = "127.0.0.1",
-    port: Annotated[
-        int, typer.Option(min=0, max=65535, help="The port to listen on; 0 picks a free one.")
-    ] = 50051,
+    *,
     backend: BackendOption = Backend.AUTO,
-    settings: SetOption = None,
-    cache_folder: CacheOption = None,
-    timeout_seconds: TimeoutOption = None,
-    memory_mb: MemoryOption = None,
+    server: ServerFlags,
+    max_queued_frames: Annotated[
+        int, typer.Option(min=1, help="The most frames that may wait, over all clients.")
+    ] = 1024,
+    security: SecurityFlags,
+    repository: RepositoryFlags,
+    engine_flags: EngineFlags,
 ) -> None:
     """Serve models over gRPC, until interrupted.
 
     The built-in generator, demo, is always served. Models load on first use.
     """
+    server_config = server.config(security.config())
+    config = engine_flags.config(
+        max_queued_frames=max_queued_frames, repository=repository.config()
+    )
+
     from splatserve.engine.engine import Engine
     from splatserve.server import lifecycle
 
-    config = engine_config(settings, cache_folder, timeout_seconds, memory_mb)
     with Engine(paths or (), backend=backend.value, config=config) as engine:
         print_fields({**backend_fields(engine.info), "Models": _listed(engine.model_names())})
-        lifecycle.serve(engine, host, port, lambda address: typer.echo(f"Listening on {address}"))
+        lifecycle.serve(engine, server_config, _announce)
+
+
+def _announce(addresses: "Addresses") -> None:
+    if addresses.http:
+        typer.echo(f"Probes and metrics on http://{addresses.http}")
+    typer.echo(f"Listening on {addresses.grpc}")  # last, since scripts wait for this line
 
 
 def _listed(names: list[str]) -> str:

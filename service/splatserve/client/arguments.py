@@ -32,13 +32,14 @@ def as_scene(scene: SceneLike) -> Scene:
 
 
 def as_shots(shots: Iterable[Shot]) -> list[Shot]:
-    taken = list(itertools.islice(shots, limits.MAX_SHOTS + 1))  # `shots` may be endless
-    if len(taken) > limits.MAX_SHOTS:
-        raise LimitExceededError(f"must be at most {limits.MAX_SHOTS}", "shots")
+    taken = _as_list(shots, Shot, limits.MAX_SHOTS, "shots")
     for index, shot in enumerate(taken):
-        with within(f"shots[{index}]"):
-            _of_type(_of_type(shot, Shot).camera, Camera, "camera")
+        _of_type(shot.camera, Camera, f"shots[{index}].camera")
     return taken
+
+
+def as_cameras(cameras: Iterable[Camera]) -> list[Camera]:
+    return _as_list(cameras, Camera, limits.MAX_BATCH_CAMERAS, "cameras")
 
 
 def or_default(value: _Value | None, cls: type[_Value], field: str) -> _Value:
@@ -51,7 +52,16 @@ def as_timeout(timeout_seconds: float | None, default: float | None = None) -> f
     return min(positive(timeout_seconds, "timeout_seconds"), _LONGEST_TIMEOUT_SECONDS)
 
 
-def _of_type(value: object, cls: type[_Value], field: str = "") -> _Value:
+def _as_list(values: Iterable[object], cls: type[_Value], most: int, field: str) -> list[_Value]:
+    if not isinstance(values, Iterable):
+        raise InvalidArgumentError(f"must be a list of splatserve.{cls.__name__}", field)
+    taken = list(itertools.islice(values, most + 1))  # `values` may be endless
+    if len(taken) > most:
+        raise LimitExceededError(f"must be at most {most}", field)
+    return [_of_type(value, cls, f"{field}[{index}]") for index, value in enumerate(taken)]
+
+
+def _of_type(value: object, cls: type[_Value], field: str) -> _Value:
     if not isinstance(value, cls):
         raise InvalidArgumentError(
             f"must be a splatserve.{cls.__name__}, not {quoted(value)}", field

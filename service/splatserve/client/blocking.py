@@ -1,40 +1,38 @@
 """The blocking client."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from typing import Self
 
-import grpc
-
-from splatserve.client.arguments import SceneLike, as_scene, as_shots, as_timeout, or_default
-from splatserve.client.connection import channel_options, translated_errors
+from splatserve.client import calls
+from splatserve.client.arguments import SceneLike
+from splatserve.client.connection import Connection
+from splatserve.client.endpoint import DEFAULT_ADDRESS, DEFAULT_RETRIES, Endpoint, Tls
+from splatserve.client.live import LiveStream, live_update
 from splatserve.scene.camera import Camera
+from splatserve.scene.errors import SplatserveError
 from splatserve.scene.frame import Frame
 from splatserve.scene.info import ServerInfo
-from splatserve.scene.request import FrameRequest, Output, RenderOptions, Shot
-from splatserve.v1.render_service_pb2 import GetServerInfoRequest, RenderSequenceRequest
-from splatserve.v1.render_service_pb2_grpc import RenderServiceStub
-from splatserve.wire.frame import read_frame
-from splatserve.wire.render_service import (
-    read_server_info,
-    write_frame_request,
-    write_sequence_request,
-)
+from splatserve.scene.request import Output, RenderOptions, Shot
 
 
 class Client:
     """A connection to a splatserve server, opened by the first call. Threads may share it.
 
     `timeout_seconds` bounds each call that sets no timeout of its own; None waits without limit.
+    Within that time, a call that finds the server unavailable is tried `retries` more times.
     A failed call raises a `SplatserveError`.
     """
 
     def __init__(
-        self, address: str = "localhost:50051", *, timeout_seconds: float | None = None
+        self,
+        address: str = DEFAULT_ADDRESS,
+        *,
+        token: str | None = None,
+        tls: Tls | None = None,
+        timeout_seconds: float | None = None,
+        retries: int = DEFAULT_RETRIES,
     ) -> None:
-        self._address = address
-        self._timeout_seconds = as_timeout(timeout_seconds)
-        self._channel = grpc.insecure_channel(address, channel_options(address))
-        self._stub = RenderServiceStub(self._channel)
+        self._connection = Connection(Endpoint(address, token, tls, timeout_seconds, retries))
 
     def render(
         self,
@@ -50,16 +48,22 @@ class Client:
 
         With no camera, the scene is framed automatically.
         """
-        request = FrameRequest(
-            as_scene(scene),
-            Shot(or_default(camera, Camera, "camera"), time_seconds),
-            or_default(output, Output, "output"),
-            or_default(options, RenderOptions, "options"),
-        )
-        timeout = as_timeout(timeout_seconds, self._timeout_seconds)
-        with translated_errors(self._address):
-            response = self._stub.RenderFrame(write_frame_request(request), timeout=timeout)
-        return read_frame(response.frame)
+        call = calls.frame(scene, camera, time_seconds, output, options)
+        return self._connection.invoke(call, timeout_seconds)
+
+    def render_batch(
+        self,
+        scene: SceneLike,
+        cameras: Iterable[Camera],
+        *,
+        time_seconds: float = 0.0,
+        output: Output | None = None,
+        options: RenderOptions | None = None,
+        timeout_seconds: float | None = None,
+    ) -> list[Frame | SplatserveError]:
+        """Renders one instant. Gives for each camera its frame, or the error that it met."""
+        call = calls.batch(scene, cameras, time_seconds, output, options)
+        return self._connection.invoke(call, timeout_seconds)
 
     def render_sequence(
         self,
@@ -69,42 +73,44 @@ class Client:
         output: Output | None = None,
         options: RenderOptions | None = None,
         timeout_seconds: float | None = None,
-    ) -> Iterator[Frame]:
+    ) -> Generator[Frame, None, None]:
         """Yields a frame for every shot, in order, while the server renders the next ones.
 
-        The call begins with the iteration, and dropping the iterator cancels it. The timeout
-        covers the whole sequence.
+        The call begins with the iteration, and closing or dropping the iterator cancels it. The
+        timeout covers the whole sequence. A retry resumes after the last frame yielded.
         """
-        request = write_sequence_request(
-            as_scene(scene),
-            as_shots(shots),
-            or_default(output, Output, "output"),
-            or_default(options, RenderOptions, "options"),
+        call = calls.SequenceCall(scene, shots, output, options, timeout_seconds)
+        return self._connection.stream(call)
+
+    def render_live(
+        self,
+        scene: SceneLike,
+        camera: Camera | None = None,
+        *,
+        time_seconds: float = 0.0,
+        output: Output | None = None,
+        options: RenderOptions | None = None,
+        window: int | None = None,
+    ) -> LiveStream:
+        """Opens a stream of frames of the newest state. It has no deadline, and is not retried.
+
+        `window` is the most frames that may be on their way; None leaves it to the server.
+        """
+        first = live_update(
+            scene, camera, time_seconds=time_seconds, output=output, options=options, window=window
         )
-        return self._stream(request, as_timeout(timeout_seconds, self._timeout_seconds))
+        return self._connection.open_live(LiveStream, first)
 
     def server_info(self, *, timeout_seconds: float | None = None) -> ServerInfo:
         """What the server renders and infers on, and why."""
-        timeout = as_timeout(timeout_seconds, self._timeout_seconds)
-        with translated_errors(self._address):
-            response = self._stub.GetServerInfo(GetServerInfoRequest(), timeout=timeout)
-        return read_server_info(response)
+        return self._connection.invoke(calls.server_info(), timeout_seconds)
 
     def close(self) -> None:
         """Cancels the calls in progress and closes the connection."""
-        self._channel.close()
+        self._connection.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    def _stream(self, request: RenderSequenceRequest, timeout: float | None) -> Iterator[Frame]:
-        call = self._stub.RenderSequence(request, timeout=timeout)
-        try:
-            with translated_errors(self._address):
-                for response in call:
-                    yield read_frame(response.frame)
-        finally:
-            call.cancel()

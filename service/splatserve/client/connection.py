@@ -1,61 +1,98 @@
-"""How a channel is set up, and what its failures mean."""
+"""Carries calls over a channel. The two kinds differ only in how they wait."""
 
-import ipaddress
-from collections.abc import Iterator
-from contextlib import contextmanager
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Callable, Generator
+from functools import partial
+from types import ModuleType
+from typing import Any, TypeVar
 
 import grpc
-from grpc_status import rpc_status  # type: ignore[import-untyped]
 
-from splatserve.scene.errors import (
-    DeadlineExceededError,
-    ResourceExhaustedError,
-    SplatserveError,
-    UnavailableError,
-    quoted,
-)
-from splatserve.wire.errors import read_status
-from splatserve.wire.transport import MAX_RESPONSE_BYTES
+from splatserve.client.attempts import Attempts
+from splatserve.client.calls import Call, Result, SequenceCall, first_model
+from splatserve.client.endpoint import Endpoint
+from splatserve.scene.errors import InvalidArgumentError
+from splatserve.scene.frame import Frame
+from splatserve.scene.live import LiveUpdate
+from splatserve.v1.render_service_pb2_grpc import RenderServiceStub
 
-
-def channel_options(address: str) -> list[tuple[str, int]]:
-    return [
-        ("grpc.max_receive_message_length", MAX_RESPONSE_BYTES),
-        # gRPC would send even loopback traffic to the proxy that http_proxy names.
-        ("grpc.enable_http_proxy", not _is_loopback(address)),
-        # A shared connection would pass one client's reconnection back-off on to a new client.
-        ("grpc.use_local_subchannel_pool", True),
-    ]
+_Stream = TypeVar("_Stream")
 
 
-@contextmanager
-def translated_errors(address: str) -> Iterator[None]:
-    """Raises a failed call as the error that the server raised, or as a fault of the transport."""
-    try:
-        yield
-    except grpc.RpcError as failure:
-        status = rpc_status.from_call(failure)
-        raise (read_status(status) if status else _transport_error(failure, address)) from None
+class _Connection:
+    def __init__(self, endpoint: Endpoint, api: ModuleType) -> None:
+        self.endpoint = endpoint
+        self._channel = endpoint.open_channel(api)
+        self._rpcs_by_method = vars(RenderServiceStub(self._channel))
+        self._closed = False
+
+    def rpc(self, method: str) -> Any:
+        if self._closed:
+            raise InvalidArgumentError("this client is closed; make another")
+        return self._rpcs_by_method[method]
+
+    def open_live(self, kind: Callable[..., _Stream], first: LiveUpdate) -> _Stream:
+        """A live stream has no deadline, and is not retried: its state dies with the call."""
+        metadata = self.endpoint.metadata(first_model(first.scene))
+        start_call = partial(self.rpc("RenderLive"), metadata=metadata)
+        return kind(start_call, first, self.endpoint.translated_errors)
 
 
-def _transport_error(failure: grpc.RpcError, address: str) -> SplatserveError:
-    server, details = quoted(address), failure.details()
-    match failure.code():
-        case grpc.StatusCode.UNAVAILABLE:
-            return UnavailableError(
-                f"cannot reach {server}; check that `splatserve serve` runs there ({details})"
-            )
-        case grpc.StatusCode.DEADLINE_EXCEEDED:
-            return DeadlineExceededError(f"{server} did not finish in time; raise timeout_seconds")
-        case grpc.StatusCode.RESOURCE_EXHAUSTED:
-            return ResourceExhaustedError(f"{server} refused the call: {details}")
-        case code:
-            return SplatserveError(f"the call to {server} ended with {code.name}: {details}")
+class Connection(_Connection):
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__(endpoint, grpc)
+
+    def invoke(self, call: Call[Result], timeout_seconds: float | None) -> Result:
+        attempts = Attempts(self.endpoint, call.model, timeout_seconds)
+        while True:
+            try:
+                return call.read(self.rpc(call.method)(call.request, **attempts.options()))
+            except grpc.RpcError as failure:
+                time.sleep(attempts.pause_after(failure))
+
+    def stream(self, call: SequenceCall) -> Generator[Frame, None, None]:
+        attempts = call.begin(self.endpoint)
+        while not call.complete:
+            responses = self.rpc("RenderSequence")(call.remaining(), **attempts.options())
+            try:
+                yield from map(call.deliver, responses)
+                return
+            except grpc.RpcError as failure:
+                time.sleep(call.pause_after(failure))
+            finally:
+                responses.cancel()
+
+    def close(self) -> None:
+        self._closed = True
+        self._channel.close()
 
 
-def _is_loopback(address: str) -> bool:
-    host = address.rpartition(":")[0].strip("[]")
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+class AsyncConnection(_Connection):
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__(endpoint, grpc.aio)
+
+    async def invoke(self, call: Call[Result], timeout_seconds: float | None) -> Result:
+        attempts = Attempts(self.endpoint, call.model, timeout_seconds)
+        while True:
+            try:
+                return call.read(await self.rpc(call.method)(call.request, **attempts.options()))
+            except grpc.RpcError as failure:
+                await asyncio.sleep(attempts.pause_after(failure))
+
+    async def stream(self, call: SequenceCall) -> AsyncGenerator[Frame, None]:
+        attempts = call.begin(self.endpoint)
+        while not call.complete:
+            responses = self.rpc("RenderSequence")(call.remaining(), **attempts.options())
+            try:
+                async for response in responses:
+                    yield call.deliver(response)
+                return
+            except grpc.RpcError as failure:
+                await asyncio.sleep(call.pause_after(failure))
+            finally:
+                responses.cancel()
+
+    async def close(self) -> None:
+        self._closed = True
+        await self._channel.close()

@@ -3,7 +3,6 @@
 import enum
 import hashlib
 import hmac
-import ssl
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +14,8 @@ from splatserve.scene.errors import (
     PermissionDeniedError,
     UnauthenticatedError,
 )
-from splatserve.wire.transport import AUTHORIZATION_KEY, check_token, is_loopback, read_pem
+from splatserve.wire.tls import read_certificates, read_key_pair
+from splatserve.wire.transport import AUTHORIZATION_KEY, check_token, is_loopback
 
 Metadata = Iterable[tuple[str, str | bytes]]
 
@@ -59,36 +59,18 @@ class SecurityConfig:
                         "make one with `openssl rand -hex 32`",
                         name,
                     )
-        if self.tls_cert or self.tls_key or self.tls_client_ca:
-            self._check_tls()
-
-    def _check_tls(self) -> None:
-        """gRPC would report any of these faults as a port that it cannot bind."""
-        if not (self.tls_cert and self.tls_key):
-            missing = "tls_key" if self.tls_cert else "tls_cert"
-            raise InvalidArgumentError("is missing; TLS needs a certificate and its key", missing)
-        for name in ("tls_cert", "tls_key", "tls_client_ca"):
-            read_pem(getattr(self, name), name)
-        trial = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        try:
-            problem, name = "holds no certificate", "tls_cert"
-            trial.load_verify_locations(self.tls_cert)
-            if self.tls_client_ca:
-                name = "tls_client_ca"
-                trial.load_verify_locations(self.tls_client_ca)
-            problem, name = "must be the certificate's private key, unencrypted", "tls_key"
-            trial.load_cert_chain(self.tls_cert, self.tls_key, password="")
-        except ssl.SSLError as error:
-            raise InvalidArgumentError(problem, name) from error
+        server_credentials(self)  # so that a bad file is reported before anything starts
 
 
 def server_credentials(config: SecurityConfig) -> grpc.ServerCredentials | None:
     """None where the port is to be plain."""
-    key, certificate = read_pem(config.tls_key, "tls_key"), read_pem(config.tls_cert, "tls_cert")
-    if not (key and certificate):
-        return None
-    client_ca = read_pem(config.tls_client_ca, "tls_client_ca")
-    return grpc.ssl_server_credentials([(key, certificate)], client_ca, client_ca is not None)
+    key_pair = read_key_pair(config.tls_cert, config.tls_key, "tls")
+    client_ca = read_certificates(config.tls_client_ca, "tls_client_ca")
+    if key_pair:
+        return grpc.ssl_server_credentials([key_pair], client_ca, client_ca is not None)
+    if client_ca:
+        raise InvalidArgumentError("is missing; mutual TLS needs the server's own", "tls_cert")
+    return None
 
 
 def authorize(config: SecurityConfig, method: str, metadata: Metadata | None) -> str:

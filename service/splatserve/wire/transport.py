@@ -2,10 +2,9 @@
 
 import ipaddress
 import re
-from pathlib import Path
 
 from splatserve.scene import limits
-from splatserve.scene.errors import InvalidArgumentError, quoted
+from splatserve.scene.errors import InvalidArgumentError
 
 # The longest sequence, with every camera given in full (about 200 bytes a shot).
 MAX_REQUEST_BYTES = 32 << 20
@@ -40,19 +39,6 @@ def check_token(token: object, field: str) -> None:
             "a token is 1 to 2048 letters, digits and characters of -._~+/, with no white space",
             field,
         )
-
-
-def read_pem(path: str | Path | None, field: str) -> bytes | None:
-    if path is None:
-        return None
-    try:
-        content = Path(path).read_bytes()
-    except OSError as error:
-        problem = f"cannot read {quoted(str(path), 300)}: {error.strerror}"
-        raise InvalidArgumentError(problem, field) from error
-    if b"-----BEGIN " not in content:
-        raise InvalidArgumentError(f"{quoted(str(path), 300)} is not a PEM file", field)
-    return content
 
 
 def is_loopback(host: str) -> bool:

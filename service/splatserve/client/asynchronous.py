@@ -1,0 +1,114 @@
+"""The asyncio client."""
+
+from collections.abc import AsyncGenerator, Iterable
+from typing import Self
+
+from splatserve.client import calls
+from splatserve.client.arguments import SceneLike
+from splatserve.client.connection import AsyncConnection
+from splatserve.client.endpoint import DEFAULT_ADDRESS, DEFAULT_RETRIES, Endpoint, Tls
+from splatserve.client.live import AsyncLiveStream, live_update
+from splatserve.scene.camera import Camera
+from splatserve.scene.errors import SplatserveError
+from splatserve.scene.frame import Frame
+from splatserve.scene.info import ServerInfo
+from splatserve.scene.request import Output, RenderOptions, Shot
+
+
+class AsyncClient:
+    """A `Client` for asyncio. Make it on the event loop that will use it; tasks may share it.
+
+    Cancelling a task cancels its call.
+    """
+
+    def __init__(
+        self,
+        address: str = DEFAULT_ADDRESS,
+        *,
+        token: str | None = None,
+        tls: Tls | None = None,
+        timeout_seconds: float | None = None,
+        retries: int = DEFAULT_RETRIES,
+    ) -> None:
+        self._connection = AsyncConnection(Endpoint(address, token, tls, timeout_seconds, retries))
+
+    async def render(
+        self,
+        scene: SceneLike,
+        camera: Camera | None = None,
+        *,
+        time_seconds: float = 0.0,
+        output: Output | None = None,
+        options: RenderOptions | None = None,
+        timeout_seconds: float | None = None,
+    ) -> Frame:
+        """Renders one frame of `scene`: a model's name, an Instance, a list of either, or a Scene.
+
+        With no camera, the scene is framed automatically.
+        """
+        call = calls.frame(scene, camera, time_seconds, output, options)
+        return await self._connection.invoke(call, timeout_seconds)
+
+    async def render_batch(
+        self,
+        scene: SceneLike,
+        cameras: Iterable[Camera],
+        *,
+        time_seconds: float = 0.0,
+        output: Output | None = None,
+        options: RenderOptions | None = None,
+        timeout_seconds: float | None = None,
+    ) -> list[Frame | SplatserveError]:
+        """Renders one instant. Gives for each camera its frame, or the error that it met."""
+        call = calls.batch(scene, cameras, time_seconds, output, options)
+        return await self._connection.invoke(call, timeout_seconds)
+
+    def render_sequence(
+        self,
+        scene: SceneLike,
+        shots: Iterable[Shot],
+        *,
+        output: Output | None = None,
+        options: RenderOptions | None = None,
+        timeout_seconds: float | None = None,
+    ) -> AsyncGenerator[Frame, None]:
+        """Yields a frame for every shot, in order, while the server renders the next ones.
+
+        The call begins with the iteration, and closing or dropping the iterator cancels it. The
+        timeout covers the whole sequence. A retry resumes after the last frame yielded.
+        """
+        call = calls.SequenceCall(scene, shots, output, options, timeout_seconds)
+        return self._connection.stream(call)
+
+    def render_live(
+        self,
+        scene: SceneLike,
+        camera: Camera | None = None,
+        *,
+        time_seconds: float = 0.0,
+        output: Output | None = None,
+        options: RenderOptions | None = None,
+        window: int | None = None,
+    ) -> AsyncLiveStream:
+        """Opens a stream of frames of the newest state. It has no deadline, and is not retried.
+
+        `window` is the most frames that may be on their way; None leaves it to the server.
+        """
+        first = live_update(
+            scene, camera, time_seconds=time_seconds, output=output, options=options, window=window
+        )
+        return self._connection.open_live(AsyncLiveStream, first)
+
+    async def server_info(self, *, timeout_seconds: float | None = None) -> ServerInfo:
+        """What the server renders and infers on, and why."""
+        return await self._connection.invoke(calls.server_info(), timeout_seconds)
+
+    async def close(self) -> None:
+        """Cancels the calls in progress and closes the connection."""
+        await self._connection.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
