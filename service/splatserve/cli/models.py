@@ -93,9 +93,10 @@ def _data_files(path: Path) -> list[Path]:
 
     if not is_generator(path):
         return []
-    from splatserve.generators.prepare.external import data_files  # imports onnx, which is slow
+    from splatserve.generators.prepare.external import data_locations, read_graph  # slow to import
+    from splatserve.generators.prepare.locations import find_data_file
 
-    return data_files(path)
+    return [find_data_file(path, location) for location in data_locations(read_graph(path))]
 
 
 def _report(verb: str, info: "ModelInfo") -> None:

@@ -140,6 +140,7 @@ class ModelStore:
         return load
 
     def _read(self, name: str, *, on_purpose: bool) -> Model:
+        path: Path | None
         match self.catalog.entries(name):
             case [entry]:
                 path, version = entry.path, entry.version

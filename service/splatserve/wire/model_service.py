@@ -44,8 +44,9 @@ def read_model_status(message: pb2.ModelStatus) -> ModelStatus:
 
 
 def write_model_info(info: ModelInfo) -> pb2.ModelInfo:
-    camera = write_camera(info.default_camera) if info.default_camera else None
-    return pb2.ModelInfo(**asdict(info) | {"default_camera": camera})
+    fields = asdict(info)
+    fields["default_camera"] = info.default_camera and write_camera(info.default_camera)
+    return pb2.ModelInfo(**fields)
 
 
 def read_model_info(message: pb2.ModelInfo) -> ModelInfo:
