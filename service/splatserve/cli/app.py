@@ -13,6 +13,7 @@ from splatserve.cli.doctor import doctor
 from splatserve.cli.export import export
 from splatserve.cli.flags import bind_environment, with_flag_groups
 from splatserve.cli.info import info
+from splatserve.cli.models import models
 from splatserve.cli.render import render
 from splatserve.cli.serve import serve
 from splatserve.scene.errors import ModelError, ModelNotFoundError, SplatserveError
@@ -27,6 +28,7 @@ app = typer.Typer(
 )
 for command in (demo, serve, render, info, check, export, doctor):
     app.command()(with_flag_groups(command))
+app.add_typer(models)
 
 
 def _print_version(asked: bool) -> None:

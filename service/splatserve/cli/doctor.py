@@ -1,6 +1,6 @@
 """`splatserve doctor`."""
 
-import importlib.metadata
+import importlib
 import platform
 import subprocess
 from typing import Annotated
@@ -65,15 +65,16 @@ def _package(module: str, extra: str) -> str:
 
 
 def _runtime() -> str:
+    from importlib.metadata import distributions  # too slow for `--help`
+
     fix = "uninstall onnxruntime and onnxruntime-gpu, then install splatserve again"
     try:
         import onnxruntime
     except ImportError as error:
         return f"cannot be imported ({error}); {fix}"
-    found = (
-        f"{onnxruntime.__version__}, built with {', '.join(onnxruntime.get_available_providers())}"
-    )
-    if all(list(importlib.metadata.distributions(name=name)) for name in _RUNTIME_PACKAGES):
+    providers = ", ".join(onnxruntime.get_available_providers())
+    found = f"{onnxruntime.__version__}, built with {providers}"
+    if all(list(distributions(name=name)) for name in _RUNTIME_PACKAGES):
         return f"{found}. Two packages overwrite each other: {fix}"
     return found
 

@@ -78,7 +78,7 @@ def render(
     engine_flags: EngineFlags,
 ) -> None:
     """Render one picture of one or more models."""
-    from splatserve.formats.camera_json import read_camera
+    from splatserve.formats.cameras.registry import read_camera
     from splatserve.scene.camera import Camera
     from splatserve.scene.request import Encoding, Output, RenderOptions, Shot
 

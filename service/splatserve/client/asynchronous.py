@@ -8,6 +8,7 @@ from splatserve.client.arguments import SceneLike
 from splatserve.client.connection import AsyncConnection
 from splatserve.client.endpoint import DEFAULT_ADDRESS, DEFAULT_RETRIES, Endpoint, Tls
 from splatserve.client.live import AsyncLiveStream, live_update
+from splatserve.client.models import AsyncModels
 from splatserve.scene.camera import Camera
 from splatserve.scene.errors import SplatserveError
 from splatserve.scene.frame import Frame
@@ -31,6 +32,7 @@ class AsyncClient:
         retries: int = DEFAULT_RETRIES,
     ) -> None:
         self._connection = AsyncConnection(Endpoint(address, token, tls, timeout_seconds, retries))
+        self.models = AsyncModels(self._connection.channel, self._connection.endpoint)
 
     async def render(
         self,

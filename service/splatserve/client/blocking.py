@@ -8,6 +8,7 @@ from splatserve.client.arguments import SceneLike
 from splatserve.client.connection import Connection
 from splatserve.client.endpoint import DEFAULT_ADDRESS, DEFAULT_RETRIES, Endpoint, Tls
 from splatserve.client.live import LiveStream, live_update
+from splatserve.client.models import Models
 from splatserve.scene.camera import Camera
 from splatserve.scene.errors import SplatserveError
 from splatserve.scene.frame import Frame
@@ -33,6 +34,7 @@ class Client:
         retries: int = DEFAULT_RETRIES,
     ) -> None:
         self._connection = Connection(Endpoint(address, token, tls, timeout_seconds, retries))
+        self.models = Models(self._connection.channel, self._connection.endpoint)
 
     def render(
         self,

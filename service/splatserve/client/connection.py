@@ -23,8 +23,8 @@ _Stream = TypeVar("_Stream")
 class _Connection:
     def __init__(self, endpoint: Endpoint, api: ModuleType) -> None:
         self.endpoint = endpoint
-        self._channel = endpoint.open_channel(api)
-        self._rpcs_by_method = vars(RenderServiceStub(self._channel))
+        self.channel = endpoint.open_channel(api)
+        self._rpcs_by_method = vars(RenderServiceStub(self.channel))
         self._closed = False
 
     def rpc(self, method: str) -> Any:
@@ -65,7 +65,7 @@ class Connection(_Connection):
 
     def close(self) -> None:
         self._closed = True
-        self._channel.close()
+        self.channel.close()
 
 
 class AsyncConnection(_Connection):
@@ -95,4 +95,4 @@ class AsyncConnection(_Connection):
 
     async def close(self) -> None:
         self._closed = True
-        await self._channel.close()
+        await self.channel.close()

@@ -36,7 +36,9 @@ def read_key_pair(cert: PemPath, key: PemPath, prefix: str) -> tuple[bytes, byte
     return private, chain
 
 
-def _read(path: str | Path, field: str) -> bytes:
+def _read(path: object, field: str) -> bytes:
+    if not isinstance(path, str | Path):
+        raise InvalidArgumentError("must be the path of a PEM file", field)
     try:
         return Path(path).read_bytes()
     except OSError as error:
