@@ -4,7 +4,7 @@ import asyncio
 import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from typing import Any, Self
 
@@ -20,6 +20,10 @@ from splatserve.wire.live import read_live_response, write_live_request
 
 # Gives a block in which a failed call is raised as a SplatserveError.
 ErrorTranslator = Callable[[], AbstractContextManager[None]]
+
+# Updates merge for this long after one is sent, unless a frame is taken. Otherwise a tight loop
+# would send them faster than the server checks them, and they would queue in the transport.
+_MERGE_SECONDS = 0.002
 
 
 def live_update(
@@ -45,8 +49,9 @@ def live_update(
 class _Outbox:
     """What is yet to be sent, merged into one message, so that a slow link builds no backlog."""
 
-    def __init__(self, wake: Callable[[], object]) -> None:
+    def __init__(self, wake: Callable[[], object], hurry: Callable[[], object]) -> None:
         self._wake = wake
+        self._hurry = hurry
         self._lock = threading.Lock()
         self._unsent = LiveUpdate()
         self._next_update_id = 0
@@ -67,6 +72,7 @@ class _Outbox:
         with self._lock:
             self._acknowledged_frames += 1
             self._has_news = True
+        self._hurry()
         self._wake()
 
     def close(self) -> None:
@@ -147,17 +153,20 @@ class LiveStream(_Controls):
         first: LiveUpdate,
         errors: ErrorTranslator,
     ) -> None:
-        news = threading.Event()
-        outbox = _Outbox(news.set)
+        news, taken = threading.Event(), threading.Event()
+        outbox = _Outbox(news.set, taken.set)
         outbox.put(first)
 
         def requests() -> Iterator[RenderLiveRequest]:
             while news.wait():
                 news.clear()
+                taken.clear()
                 if outbox.closed:
                     return
                 if (request := outbox.take()) is not None:
                     yield request
+                    if request.HasField("update_id"):
+                        taken.wait(_MERGE_SECONDS)
 
         super().__init__(start_call(requests()), outbox, errors)
         weakref.finalize(self, self._call.cancel)  # a forgotten stream would hold its place
@@ -196,21 +205,29 @@ class AsyncLiveStream(_Controls):
         first: LiveUpdate,
         errors: ErrorTranslator,
     ) -> None:
-        news = asyncio.Event()
-        outbox = _Outbox(news.set)
+        news, taken = asyncio.Event(), asyncio.Event()
+        outbox = _Outbox(news.set, taken.set)
         outbox.put(first)
 
         async def requests() -> AsyncIterator[RenderLiveRequest]:
             while await news.wait():
                 news.clear()
+                taken.clear()
                 if outbox.closed:
                     return
                 if (request := outbox.take()) is not None:
                     yield request
+                    # A write that meets the call's end replaces its status by INTERNAL (grpc
+                    # issue 36066), so none follows the first until the server has answered.
+                    await call.initial_metadata()
+                    if request.HasField("update_id"):
+                        with suppress(TimeoutError):
+                            await asyncio.wait_for(taken.wait(), _MERGE_SECONDS)
 
-        super().__init__(start_call(requests()), outbox, errors)
+        call = start_call(requests())
+        super().__init__(call, outbox, errors)
         self._reading: asyncio.Future[Any] | None = None
-        weakref.finalize(self, _cancel_on, asyncio.get_running_loop(), self._call)
+        weakref.finalize(self, _cancel_on, asyncio.get_running_loop(), call)
 
     def __aiter__(self) -> Self:
         return self
