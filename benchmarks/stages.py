@@ -14,7 +14,7 @@ import numpy as np
 from splatserve import Camera, FrameStats, Instance, Scene, Shot
 from splatserve.engine.catalog import model_name
 from splatserve.engine.engine import Engine
-from splatserve.formats.camera_json import read_camera
+from splatserve.formats.cameras.registry import read_camera
 from splatserve.scene.request import FrameRequest
 
 WARM_UP_FRAMES = 5

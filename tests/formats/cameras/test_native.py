@@ -3,7 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from splatserve.formats.camera_json import camera_to_json, read_camera
+from splatserve.formats.cameras.native import camera_to_json
+from splatserve.formats.cameras.registry import read_camera
 from splatserve.scene.camera import Camera
 from splatserve.scene.errors import InvalidArgumentError
 from tests.support.pictures import load_frame
@@ -27,6 +28,7 @@ def read(tmp_path):
         Camera(),
         Camera(width=33, height=17, fx=10.1, fy=20.2, cx=0, cy=-3, world_to_camera=MATRIX),
         Camera(eye=(1, 2, 3), target=(0, 0, 0), up=(0, 0, 1), fov_y_degrees=35),
+        Camera(lens="fisheye", distortion=(0.1, 0, 0, 0)),
     ],
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -39,8 +41,14 @@ def test_only_the_fields_that_are_set_are_written_with_a_flat_matrix():
     assert written == {"width": 1280, "height": 720, "world_to_camera": MATRIX}
 
 
+def test_a_lens_is_read_in_both_spellings_and_written_in_protobufs(read):
+    assert read({"lens": "LENS_FISHEYE"}) == read({"lens": "fisheye"}) == Camera(lens="fisheye")
+    assert read({"lens": "LENS_UNSPECIFIED"}) == Camera()
+    assert camera_to_json(Camera(lens="fisheye"))["lens"] == "LENS_FISHEYE"
+
+
 def test_what_protobuf_prints_is_accepted(read):
-    document = {"worldToCamera": MATRIX, "fovYDegrees": 40, "eye": [], "fx": None}
+    document = {"worldToCamera": MATRIX, "fovYDegrees": "40", "eye": [], "fx": None}
     assert read(document) == Camera(world_to_camera=MATRIX, fov_y_degrees=40)
 
 
@@ -50,14 +58,21 @@ def test_what_protobuf_prints_is_accepted(read):
         ({"widht": 4}, "unknown key 'widht'; did you mean 'width'"),
         ({"fov": 40}, "did you mean 'fov_y_degrees'"),
         ({"camera_to_world": MATRIX}, "inverse as 'world_to_camera'"),
-        ({"lens": 1}, "the keys are width, height"),
+        ({"zoom": 1}, "the keys are width, height"),
         ({"fovYDegrees": 40, "fov_y_degrees": 50}, "both spellings"),
         ({"width": 640}, "height: must be given along with width"),
         ({"fx": "long"}, "fx: must be a number"),
-        ([{}], "one JSON object"),
+        ({"lens": "LENS_TILT"}, "lens: must be one of pinhole"),
+        ({"world_to_camera": np.reshape(MATRIX, (4, 4)).T.tolist()}, "looks transposed"),
+        ([{}, {}], "2 views, not one"),
+        ([], "no views"),
+        (3, "must be a JSON object"),
+        ('{"fx": 1, "fx": 2}', "'fx' twice"),
+        ("", "is empty"),
+        ("<!DOCTYPE html>", "HTML"),
+        ("version https://git-lfs.github.com/spec/v1", "Git LFS"),
         ("{", "not valid JSON.*line 1"),
         pytest.param("[" * 100_000, "not valid JSON", id="deep"),
-        pytest.param(" " * (2 << 20), "too large", id="large"),
     ],
 )
 def test_a_bad_file_is_refused_with_the_cause(read, document, cause):

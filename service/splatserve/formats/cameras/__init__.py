@@ -1,0 +1,1 @@
+"""Camera files: ours, and those of training and reconstruction tools. `registry` reads any."""

@@ -1,0 +1,32 @@
+"""Nerfstudio's dataparser_transforms.json: where training moved the scene."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from splatserve.formats.cameras import poses
+from splatserve.formats.cameras.document import Fields, required
+from splatserve.formats.cameras.views import CameraFile, SavedView
+from splatserve.scene.errors import InvalidArgumentError
+from splatserve.scene.values import Float64s, positive
+
+
+def lined_up(file: CameraFile, document: Fields) -> CameraFile:
+    """The same views, in the coordinates of the trained scene."""
+    if file.original_to_world is None:
+        raise InvalidArgumentError(f"a {file.format} is lined up already; leave this file out")
+    scale = positive(required(document, "scale"), "scale")
+    moved = poses.transform(required(document, "transform"), "transform")
+    # It starts from the reconstruction, so it repeats what the camera file has already applied.
+    original_to_trained = np.diag([scale, scale, scale, 1.0]) @ moved
+    world_to_trained = original_to_trained @ np.linalg.inv(file.original_to_world)
+    views = [_moved(view, world_to_trained) for view in file.views]
+    return replace(file, views=views, original_to_world=None)
+
+
+def _moved(view: SavedView, world_to_trained: Float64s) -> SavedView:
+    if view.camera.world_to_camera is None:
+        raise InvalidArgumentError("lines up only cameras that are given as world_to_camera")
+    camera_to_world = np.linalg.inv(np.asarray(view.camera.world_to_camera, np.float64))
+    world_to_camera = poses.from_opencv(world_to_trained @ camera_to_world, "transform")
+    return replace(view, camera=replace(view.camera, world_to_camera=world_to_camera))

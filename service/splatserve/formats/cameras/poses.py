@@ -1,0 +1,53 @@
+"""Poses in other tools' conventions, turned into `world_to_camera` in OpenCV axes."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from splatserve.scene.errors import InvalidArgumentError
+from splatserve.scene.values import Float64s, affine, number_array
+
+_OPENCV_TO_OPENGL = np.diag([1.0, -1.0, -1.0, 1.0])
+_MOST_SKEW = 0.02  # lets through a rotation that was rounded to two decimals
+
+
+def transform(values: ArrayLike, field: str) -> Float64s:
+    """A 4x4 affine matrix from its three or four rows, flat or nested."""
+    shape = np.asarray(values, object).shape
+    if shape == (4, 3):
+        raise InvalidArgumentError("looks transposed: give 3 rows of 4, not 4 rows of 3", field)
+    if shape in ((3, 4), (12,)):
+        values = np.append(number_array(values, field, 12), (0, 0, 0, 1))
+    return np.array(affine(values, field))
+
+
+def from_opengl(camera_to_world: ArrayLike, field: str) -> Float64s:
+    """OpenGL cameras have y up and look along -z."""
+    return from_opencv(transform(camera_to_world, field) @ _OPENCV_TO_OPENGL, field)
+
+
+def from_opencv(camera_to_world: Float64s, field: str) -> Float64s:
+    """Takes any scale out of the axes, so that depths are in the world's units."""
+    axes = camera_to_world[:3, :3] / np.linalg.norm(camera_to_world[:3, :3], axis=0)
+    if np.abs(axes.T @ axes - np.eye(3)).max() > _MOST_SKEW:
+        raise InvalidArgumentError("is no rotation: its axes are not at right angles", field)
+    if np.linalg.det(axes) < 0:
+        raise InvalidArgumentError("is a mirror image, not a rotation; negate one axis", field)
+    rotation = np.linalg.inv(axes)
+    return joined(rotation, -rotation @ camera_to_world[:3, 3])
+
+
+def from_quaternion(wxyz: ArrayLike, translation: ArrayLike) -> Float64s:
+    """Both already map the world to the camera."""
+    quaternion = number_array(wxyz, "quaternion", 4)
+    if (length := np.linalg.norm(quaternion)) < 1e-9:
+        raise InvalidArgumentError("is zero, and so no rotation", "quaternion")
+    unit = quaternion / length
+    cross = np.cross(np.eye(3), unit[1:])
+    rotation = np.eye(3) + 2 * unit[0] * cross + 2 * cross @ cross
+    return joined(rotation, number_array(translation, "translation", 3))
+
+
+def joined(linear: Float64s, translation: Float64s) -> Float64s:
+    matrix = np.eye(4)
+    matrix[:3, :3], matrix[:3, 3] = linear, translation
+    return matrix

@@ -1,0 +1,68 @@
+"""Tells camera files apart by their content, and reads them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from splatserve.formats.cameras import camera_path, colmap, dataparser, inria, native, transforms
+from splatserve.formats.cameras.document import as_fields, load_json
+from splatserve.formats.cameras.selection import sized
+from splatserve.formats.cameras.views import CameraFile
+from splatserve.scene.camera import Camera
+from splatserve.scene.errors import InvalidArgumentError, quoted
+
+
+def read_cameras(
+    path: Path,
+    *,
+    dataparser_path: Path | None = None,
+    ignore_distortion: bool = False,
+    fallback_size: tuple[int, int] | None = None,
+) -> CameraFile:
+    """Reads one view or more. Any failure is an `InvalidArgumentError` that names the file."""
+    with _naming("camera file", path):
+        file = _read(path, ignore_distortion, fallback_size)
+        if not file.views:
+            raise InvalidArgumentError("holds no views")
+    if dataparser_path is None:
+        return file
+    with _naming("dataparser file", dataparser_path):
+        return dataparser.lined_up(file, as_fields(load_json(dataparser_path)))
+
+
+def read_camera(path: Path) -> Camera:
+    """The only view of a file."""
+    first, *others = read_cameras(path).views
+    with _naming("camera file", path):
+        if others:
+            raise InvalidArgumentError(f"holds {1 + len(others):,} views, not one")
+        return sized(first.camera)
+
+
+def _read(path: Path, ignore_distortion: bool, size: tuple[int, int] | None) -> CameraFile:
+    if colmap.recognises(path):
+        return colmap.read(path, ignore_distortion)
+    match document := load_json(path):
+        case list([first, *_]) if inria.recognises(first):
+            return inria.read(document)
+        case {"img_name": _}:  # one entry, copied out of the list
+            return inria.read([document])
+        case {"camera_path": _}:
+            return camera_path.read(as_fields(document), ignore_distortion)
+        case {"frames": _}:
+            return transforms.read(as_fields(document), path, ignore_distortion, size)
+        case {"transform": _, "scale": _}:
+            raise InvalidArgumentError("holds no views; give it as --dataparser, beside a --camera")
+        case _:
+            return native.read(document, ignore_distortion)
+
+
+@contextmanager
+def _naming(kind: str, path: Path) -> Iterator[None]:
+    name = f"{kind} {quoted(path.name or str(path))}"
+    try:
+        yield
+    except InvalidArgumentError as error:
+        raise type(error)(f"{name}: {error}") from error
+    except OSError as error:
+        raise InvalidArgumentError(f"{name}: {error.strerror}") from error

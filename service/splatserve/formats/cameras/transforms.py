@@ -1,0 +1,135 @@
+"""The transforms.json of Nerfstudio, instant-ngp and Blender: camera to world, in OpenGL axes."""
+
+import logging
+import math
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+
+from splatserve.formats.cameras import poses
+from splatserve.formats.cameras.document import Fields, as_fields, required, required_list, text_of
+from splatserve.formats.cameras.lenses import MODELS_BY_NAME, LensModel, calibrated, unsupported
+from splatserve.formats.cameras.views import CameraFile, SavedView
+from splatserve.scene.errors import InvalidArgumentError, quoted, within
+from splatserve.scene.lens import Lens
+from splatserve.scene.values import Float64s, number, number_array, positive, whole
+
+_NERF_SYNTHETIC_SIZE = (800, 800)
+_COEFFICIENTS = ("k1", "k2", "k3", "k4", "k5", "k6", "p1", "p2")
+_PACKED_COEFFICIENTS = ("k1", "k2", "k3", "k4", "p1", "p2")
+# instant-ngp names a lens by the presence of a key.
+_MODELS_BY_KEY = {
+    "is_fisheye": "OPENCV_FISHEYE",
+    "latlong": "EQUIRECTANGULAR",
+    "equirectangular": "equal-area panorama",
+    "ftheta_p1": "f-theta",
+    "orthographic": "orthographic",
+}
+
+_log = logging.getLogger(__name__)
+
+
+def read(
+    document: Fields, path: Path, ignore_distortion: bool, size: tuple[int, int] | None
+) -> CameraFile:
+    """`size` serves if neither the file nor its images give one."""
+    views, guessed = [], False
+    for index, frame in enumerate(required_list(document, "frames")):
+        with within(f"frames[{index}]"):
+            fields = {**document, **as_fields(frame)}
+            name = text_of(fields, "file_path")
+            found = _stated_size(fields) or _image_size(path.parent, name) or size
+            guessed |= found is None
+            views.append(_view(name, fields, found or _NERF_SYNTHETIC_SIZE, ignore_distortion))
+    if guessed:
+        _log.warning(
+            "Camera file %s gives no size, and its images are missing; taking %dx%d (see --size)",
+            quoted(path.name),
+            *_NERF_SYNTHETIC_SIZE,
+        )
+    return CameraFile("transforms.json", views, original_to_world=_applied(document))
+
+
+def _view(name: str, fields: Fields, size: tuple[int, int], ignore_distortion: bool) -> SavedView:
+    parameters = {key: fields[key] for key in ("cx", "cy") if key in fields}
+    if not ignore_distortion:
+        parameters |= _coefficients(fields)
+    model = _model(fields, ignore_distortion)
+    if parameters.get("k4") and model.lens is Lens.PINHOLE and model.name != "FULL_OPENCV":
+        # Nerfstudio's k4 multiplies r⁸, where OpenCV's is in the denominator.
+        raise unsupported(f"{model.name} with k4", model.lens)
+    if model.lens is not Lens.EQUIRECTANGULAR:
+        fx, fy = _focal_length(fields, "x", size[0]), _focal_length(fields, "y", size[1])
+        if fx is None and fy is None:
+            raise InvalidArgumentError("has no focal length; give fl_x or camera_angle_x")
+        parameters |= {"fx": fx or fy, "fy": fy or fx}
+    view = calibrated(model, *size, parameters)
+    world_to_camera = poses.from_opengl(required(fields, "transform_matrix"), "transform_matrix")
+    return SavedView(name, replace(view, world_to_camera=world_to_camera))
+
+
+def _model(fields: Fields, ignore_distortion: bool) -> LensModel:
+    keyed = [name for key, name in _MODELS_BY_KEY.items() if fields.get(key)]
+    name = keyed[0] if keyed else text_of(fields, "camera_model", "OPENCV")
+    model = MODELS_BY_NAME.get(name.upper())
+    if model and model.opencv:
+        return model
+    fisheye = "FISHEYE" in name.upper()
+    ideal = MODELS_BY_NAME["FISHEYE" if fisheye else "PINHOLE"]
+    if not ignore_distortion:
+        raise unsupported(name, ideal.lens)
+    return ideal
+
+
+def _coefficients(fields: Fields) -> dict[str, object]:
+    if "distortion_params" in fields:
+        packed = number_array(fields["distortion_params"], "distortion_params", 6)
+        return dict(zip(_PACKED_COEFFICIENTS, packed.tolist(), strict=True))
+    return {key: fields[key] for key in _COEFFICIENTS if key in fields}
+
+
+def _focal_length(fields: Fields, axis: str, side: int) -> float | None:
+    if (key := f"fl_{axis}") in fields:
+        return positive(fields[key], key)
+    if axis == "y" and "fl_x" in fields:
+        return None  # an angle beside a focal length is often stale
+    for key, unit, half_turn in (
+        (f"camera_angle_{axis}", "radians", math.pi),
+        (f"{axis}_fov", "degrees", 180),
+    ):
+        if key in fields:
+            angle = number(fields[key], key)
+            if not 1e-9 < angle < half_turn:
+                raise InvalidArgumentError(
+                    f"must be in {unit}, between 0 and {half_turn:g}, not {angle:g}", key
+                )
+            return side / (2 * math.tan(angle / half_turn * math.pi / 2))
+    return None
+
+
+def _stated_size(fields: Fields) -> tuple[int, int] | None:
+    for keys in (("w", "h"), ("width", "height")):
+        if fields.keys() & keys:
+            width, height = (whole(required(fields, key), key, 1) for key in keys)
+            return width, height
+    return None
+
+
+def _image_size(folder: Path, name: str) -> tuple[int, int] | None:
+    """From the header of the frame's image. Blender's files leave out the suffix."""
+    for suffix in ("", ".png", ".jpg"):
+        with suppress(OSError, ValueError, PIL.Image.DecompressionBombError):
+            path = folder / (name.replace("\\", "/") + suffix)
+            if path.is_file():
+                with PIL.Image.open(path, formats=["PNG", "JPEG"]) as image:
+                    return image.size
+    return None
+
+
+def _applied(document: Fields) -> Float64s:
+    scale = positive(document.get("applied_scale", 1), "applied_scale")
+    moved = poses.transform(document.get("applied_transform", np.eye(4)), "applied_transform")
+    return np.diag([scale, scale, scale, 1.0]) @ moved
