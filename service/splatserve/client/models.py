@@ -67,8 +67,8 @@ class Models:
     ) -> ModelInfo:
         """Stores the model at `path` as the next version of `name`, by default its own name.
 
-        Its settings file and its `.onnx.data` file go with it; list other external data in
-        `data_files`.
+        Its settings file goes with it, as does `NAME.onnx.data` or a glTF's `NAME.bin`. List
+        other external data in `data_files`.
         """
         upload = Upload(path, name, data_files)
         call = _Call("UploadModel", upload.messages, _read_info, upload.name)
@@ -121,8 +121,8 @@ class AsyncModels:
     ) -> ModelInfo:
         """Stores the model at `path` as the next version of `name`, by default its own name.
 
-        Its settings file and its `.onnx.data` file go with it; list other external data in
-        `data_files`.
+        Its settings file goes with it, as does `NAME.onnx.data` or a glTF's `NAME.bin`. List
+        other external data in `data_files`.
         """
         upload = await asyncio.to_thread(Upload, path, name, data_files)
         call = _Call("UploadModel", upload.async_messages, _read_info, upload.name)

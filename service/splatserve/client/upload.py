@@ -15,7 +15,8 @@ from splatserve.wire.model_service import write_upload_header
 PathLike = str | os.PathLike[str]
 
 _CHUNK_BYTES = 1 << 20
-_SOG_META = "meta.json"
+_SOG_INDEXES = ("meta.json", "lod-meta.json")
+_SOG_SUFFIXES = (".json", ".webp", ".sog")
 _LONGEST_PATH = 240
 
 
@@ -24,7 +25,7 @@ class Upload:
 
     def __init__(self, path: PathLike, name: str | None, data_files: Iterable[PathLike]) -> None:
         model = _absolute(path)
-        if model.name == _SOG_META:
+        if model.name in _SOG_INDEXES:
             model = model.parent
         self.name = _own_name(model) if name is None else name
         check_name(self.name)
@@ -61,11 +62,11 @@ def _model_files(model: Path, name: str) -> dict[str, Path]:
     """By their paths in the upload, where the model and its settings take its new name."""
     if not model.is_dir():
         files = {f"{name}{model.suffix}": model}
-    elif (model / _SOG_META).is_file():
-        members = [model / _SOG_META, *sorted(model.rglob("*.webp"))]
+    elif any((model / index).is_file() for index in _SOG_INDEXES):
+        members = sorted(path for path in model.rglob("*") if path.suffix.lower() in _SOG_SUFFIXES)
         files = {f"{name}/{member.relative_to(model).as_posix()}": member for member in members}
     else:
-        raise InvalidArgumentError(f"is a folder with no {_SOG_META}; give one model", "path")
+        raise InvalidArgumentError("is a folder with no meta.json; give one model", "path")
     if (settings := model.parent / f"{_own_name(model)}.toml").exists():
         files[f"{name}.toml"] = settings
     return files
@@ -76,8 +77,9 @@ def _data_files(model: Path, given: Iterable[PathLike]) -> dict[str, Path]:
     if isinstance(given, str):
         raise InvalidArgumentError("must be a list of paths, not one path", "data_files")
     paths = list(map(_absolute, given))
-    if (usual := model.parent / f"{model.name}.data").is_file():
-        paths.append(usual)
+    usual = {".onnx": f"{model.name}.data", ".gltf": f"{model.stem}.bin"}.get(model.suffix.lower())
+    if usual and (model.parent / usual).is_file():
+        paths.append(model.parent / usual)
     for path in paths:
         if not path.is_relative_to(model.parent):
             raise InvalidArgumentError(
