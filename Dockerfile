@@ -22,15 +22,21 @@ FROM ${BASE_IMAGE} AS runtime
 RUN useradd --uid 10001 --create-home splatserve && mkdir /models
 ENV PATH=/opt/splatserve/bin:$PATH
 USER 10001
-EXPOSE 50051
+# Variables rather than flags, so that `docker run -e` can change each one.
+ENV SPLATSERVE_HOST=0.0.0.0 SPLATSERVE_PORT=50051 SPLATSERVE_HTTP_PORT=8080
+EXPOSE 50051 8080
+HEALTHCHECK --start-period=2m CMD ["python3", "-c", "import http.client, os, sys; \
+probe = http.client.HTTPConnection('127.0.0.1', int(os.environ['SPLATSERVE_HTTP_PORT'])); \
+probe.request('GET', '/readyz'); sys.exit(probe.getresponse().status != 200)"]
 ENTRYPOINT ["splatserve"]
+CMD ["serve", "/models"]
 
 FROM runtime AS cuda
 COPY --from=build-cuda /opt/splatserve /opt/splatserve
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
-CMD ["serve", "/models", "--host", "0.0.0.0", "--port", "50051", "--backend", "cuda"]
+ENV SPLATSERVE_BACKEND=cuda
 
 # Last, so that it is the default target.
 FROM runtime AS cpu
 COPY --from=build-cpu /opt/splatserve /opt/splatserve
-CMD ["serve", "/models", "--host", "0.0.0.0", "--port", "50051", "--backend", "cpu"]
+ENV SPLATSERVE_BACKEND=cpu

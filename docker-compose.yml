@@ -7,8 +7,14 @@ name: splatserve
 
 x-server: &server
   ports:
-    # The server has no authentication, so only this machine can reach it by default.
+    # Only this machine can reach these by default. Read docs/security.md before you change that.
     - "${SPLATSERVE_BIND:-127.0.0.1}:${SPLATSERVE_PORT:-50051}:50051"
+    - "127.0.0.1:${SPLATSERVE_HTTP_PORT:-8080}:8080" # probes and metrics
+  environment: # passed on where they are set
+    - SPLATSERVE_RENDER_TOKENS
+    - SPLATSERVE_MANAGE_TOKENS
+    - SPLATSERVE_LOG_FORMAT
+    - SPLATSERVE_LOG_LEVEL
   volumes:
     - ./models:/models:ro
     - home:/home/splatserve # keeps the compiled kernels

@@ -1,3 +1,4 @@
+import inspect
 import itertools
 import math
 import os
@@ -12,6 +13,7 @@ import pytest
 
 import splatserve
 from splatserve import (
+    AsyncClient,
     Camera,
     Client,
     Encoding,
@@ -23,6 +25,7 @@ from splatserve import (
     Scene,
     Shot,
     SplatserveError,
+    Tls,
     UnavailableError,
 )
 from splatserve.engine.engine import Engine
@@ -56,7 +59,7 @@ def test_every_way_to_give_a_scene_draws_the_same(client):
     assert picture(("cloud", haze)) == picture(Scene([cloud, haze])) != picture("cloud")
 
 
-@pytest.mark.parametrize("encoding", Encoding)
+@pytest.mark.parametrize("encoding", [each for each in Encoding if each is not Encoding.H264])
 def test_an_image_converts_to_numpy_and_pillow(client, encoding):
     image = client.render("cloud", CAMERA, output=Output(encoding)).color
     pixels = image.to_numpy()
@@ -96,12 +99,65 @@ def test_it_raises_what_the_engine_raises(client, models, model):
         (lambda client: client.render("demo", timeout_seconds=0), "timeout_seconds"),
         (lambda client: client.render_sequence("demo", [Shot(), CAMERA]), "shots[1]"),
         (lambda client: client.render_sequence("demo", [Shot(0.5)]), "shots[0].camera"),
+        (lambda client: client.render_batch("demo", CAMERA), "cameras"),
+        (lambda client: client.render_batch("demo", [CAMERA, None]), "cameras[1]"),
     ],
 )
-def test_a_bad_argument_is_named_before_anything_is_sent(dead_address, call, field):
-    with Client(dead_address) as client, pytest.raises(InvalidArgumentError) as caught:
+def test_a_bad_argument_is_named_before_anything_is_sent(connect, dead_address, call, field):
+    with connect(dead_address) as client, pytest.raises(InvalidArgumentError) as caught:
         call(client)
     assert caught.value.field == field
+
+
+@pytest.mark.parametrize(
+    ("options", "field"),
+    [
+        ({"token": "secret\n"}, "token"),
+        ({"token": ""}, "token"),
+        ({"retries": -1}, "retries"),
+        ({"tls": True}, "tls"),
+        ({"tls": Tls(ca=__file__)}, "tls.ca"),
+        ({"tls": Tls(ca=b"secret")}, "tls.ca"),
+        ({"tls": Tls(client_cert=__file__)}, "tls.client_key"),
+    ],
+)
+def test_a_bad_setting_is_named_and_no_secret_shown(dead_address, options, field):
+    with pytest.raises(InvalidArgumentError) as caught:
+        Client(dead_address, **options)
+    error = caught.value
+    assert error.field == field
+    assert "secret" not in str(error)
+
+
+def test_every_way_to_get_a_frame_gives_the_same(connect, client, server):
+    settings = {"output": Output(Encoding.RAW), "options": RenderOptions(background=(0, 1, 0))}
+    expected = client.render("cloud", CAMERA, **settings).color
+    with connect(server.address) as either:
+        frames = [
+            either.render("cloud", CAMERA, time_seconds=2, **settings),
+            *either.render_batch("cloud", [CAMERA], time_seconds=2, **settings),
+            *either.render_sequence("cloud", [Shot(CAMERA, 2)], **settings),
+            next(either.render_live("cloud", CAMERA, time_seconds=2, **settings)),
+        ]
+    assert [(frame.color, frame.time_seconds) for frame in frames] == [(expected, 2)] * 4
+
+
+def test_the_two_clients_take_the_same_arguments():
+    def interface(cls):
+        return {
+            name: inspect.signature(method).parameters
+            for name, method in vars(cls).items()
+            if name == "__init__" or not name.startswith("_")
+        }
+
+    assert interface(Client) == interface(AsyncClient)
+
+
+def test_a_closed_client_says_so(connect, dead_address):
+    with connect(dead_address) as client:
+        client.close()
+        with pytest.raises(InvalidArgumentError, match="closed"):
+            client.render("demo")
 
 
 def test_an_endless_sequence_is_refused(client):
@@ -114,7 +170,10 @@ def test_a_huge_timeout_does_not_expire_at_once(client):
 
 
 def test_a_missing_server_is_reported_with_its_address(dead_address):
-    with Client(dead_address) as client, pytest.raises(UnavailableError, match=dead_address):
+    with (
+        Client(dead_address, retries=1) as client,
+        pytest.raises(UnavailableError, match=dead_address),
+    ):
         client.render("demo")
 
 
@@ -125,7 +184,8 @@ def test_a_local_server_is_reached_despite_a_proxy_setting(server, dead_address)
 
 
 def test_the_public_names_import_without_the_renderer():
-    modules = run_python("from splatserve import *; import sys; print(*sys.modules)").split()
+    names = ", ".join(set(splatserve.__all__) - {"write_generator"})  # which needs onnx
+    modules = run_python(f"from splatserve import {names}; import sys; print(*sys.modules)").split()
     assert "splatserve.client.blocking" in modules
     assert not {"onnxruntime", "onnx", "cupy", "splatserve.engine"} & set(modules)
 

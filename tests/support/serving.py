@@ -35,10 +35,10 @@ def run_cli(*arguments, launcher=(), **options):
 
 
 @contextmanager
-def running_server(*arguments):
+def running_server(*arguments, **options):
     """`splatserve serve` on the CPU and a free loopback port. Its log joins the test's stderr."""
     command = [*COMMAND, "serve", "--port", "0", "--backend", "cpu", *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
         try:
             banner = ""
             for line in process.stdout:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -47,7 +47,7 @@ class EngineFlags:
         float, seconds("How far past the inference timeout a frame may run before it is a hang.")
     ] = 120.0
 
-    def config(self, **more_fields: object) -> "EngineConfig":
+    def config(self, **more_fields: Any) -> "EngineConfig":
         from splatserve.engine.config import EngineConfig, default_cache_folder
 
         fields = config_fields(self) | more_fields

@@ -33,7 +33,9 @@ def file(help: str) -> Any:
 def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Shows Typer the fields of each parameter that is a dataclass, in that parameter's place."""
     declared = inspect.signature(command).parameters.values()
-    groups = {x.name: x.annotation for x in declared if dataclasses.is_dataclass(x.annotation)}
+    groups: dict[str, Any] = {
+        x.name: x.annotation for x in declared if dataclasses.is_dataclass(x.annotation)
+    }
     flat = [
         parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
         for x in declared
