@@ -6,13 +6,14 @@ import numpy as np
 
 from splatserve.backends.interface import Backend, Draw, Rendering
 from splatserve.engine.model import Model
+from splatserve.engine.placement import placed
 from splatserve.generators.feeds import Situation
 from splatserve.generators.generator import Generator
 from splatserve.scene import framing, limits
 from splatserve.scene.camera import View
 from splatserve.scene.errors import LimitExceededError, ModelError, quoted, within
 from splatserve.scene.info import Bounds
-from splatserve.scene.request import FrameRequest, Scene
+from splatserve.scene.request import FrameRequest, Instance, Scene
 from splatserve.scene.values import Vector3
 
 Models = Mapping[str, Model]
@@ -29,7 +30,7 @@ def draw(
     _check_splat_limit(sum(_known_rows(models[each.model]) for each in request.scene.instances))
     with within("camera"):
         view = framing.resolve_view(request.shot.camera, lambda: _subject(request.scene, models))
-    batches = _batches(request, models, view, after_run)
+    batches = _batches(request, _placed(request.scene, models), models, view, after_run)
     try:
         return view, backend.render(view, request.options, batches)
     except ModelError:
@@ -62,15 +63,28 @@ def _subject(scene: Scene, models: Models) -> tuple[Bounds, Vector3]:
     return framing.union(*boxes), (x, y, z)
 
 
+def _placed(scene: Scene, models: Models) -> list[Instance]:
+    instances = list(scene.instances)
+    for index, instance in enumerate(instances):
+        if (file_to_model := models[instance.model].file_to_model) is not None:
+            with within(f"scene.instances[{index}]"):
+                instances[index] = placed(instance, file_to_model)
+    return instances
+
+
 def _batches(
-    request: FrameRequest, models: Models, view: View, after_run: Callable[[], None]
+    request: FrameRequest,
+    instances: list[Instance],
+    models: Models,
+    view: View,
+    after_run: Callable[[], None],
 ) -> Iterator[list[Draw]]:
     """The instances in order, split only where a run would overwrite splats not yet read."""
     options, time_seconds = request.options, request.shot.time_seconds
     batch: list[Draw] = []
     in_batch: set[Generator] = set()
     rows = 0
-    for index, instance in enumerate(request.scene.instances):
+    for index, instance in enumerate(instances):
         model = models[instance.model]
         if (generator := model.generator) is not None:
             feeds = generator.feeds(

@@ -17,8 +17,8 @@ from prometheus_client.registry import Collector
 from splatserve.engine.engine import Engine
 from splatserve.scene.frame import Frame
 
-_SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)  # fmt: skip
-_STAGES = ("inference", "preprocess", "sort", "rasterize", "download", "encode")
+_SECONDS = [step / 10**digits for digits in range(4, -2, -1) for step in (1, 2.5, 5)]
+_STAGES = ("inference", "preprocess", "sort", "rasterize", "postprocess", "download", "encode")
 
 # Counts belong to the process, as Prometheus expects.
 _registry = CollectorRegistry()

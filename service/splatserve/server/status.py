@@ -45,7 +45,7 @@ class Doorway(grpc.aio.ServerInterceptor):
         self.config = config
         self._open_streams = 0
 
-    async def intercept_service(  # type: ignore[override]  # the stubs forget unknown methods
+    async def intercept_service(
         self,
         continuation: Callable[[Any], Awaitable["grpc.RpcMethodHandler[Any, Any] | None"]],
         handler_call_details: grpc.HandlerCallDetails,
