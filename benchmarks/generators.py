@@ -161,7 +161,7 @@ def main() -> None:
     parser.add_argument("--backend", default="auto")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--frames", type=int, default=20)
-    parser.add_argument("--runs", type=int, default=100, help="of each inference")
+    parser.add_argument("--runs", type=int, default=30, help="of each inference")
     options = parser.parse_args()
 
     backend = choose_backend(options.backend, options.threads)[0]

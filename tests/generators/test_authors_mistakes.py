@@ -50,7 +50,7 @@ def test_check_finds_a_count_outside_the_rows(tmp_path, count, finding):
         assert finding in check_model(engine, "m").findings[0]
 
 
-def test_generator_keys_in_a_splat_files_settings_are_pointed_out(tmp_path, caplog):
+def test_keys_for_another_kind_of_model_are_pointed_out(tmp_path, caplog):
     settings = tmp_path / "m.toml"
     settings.write_text("up = [0, 0, 1]")
     read_settings(tmp_path / "m.ply", {"mode": "static"})
@@ -58,4 +58,7 @@ def test_generator_keys_in_a_splat_files_settings_are_pointed_out(tmp_path, capl
     read_settings(tmp_path / "m.onnx")
     assert not caplog.records
     read_settings(tmp_path / "m.ply")
-    assert "'m.toml': a splat file ignores time_mode;" in caplog.text
+    assert "'m.toml': a splat file ignores time_mode" in caplog.text
+    settings.write_text("level = 1")
+    read_settings(tmp_path / "m.onnx")
+    assert "a generator ignores level" in caplog.text

@@ -90,6 +90,16 @@ def test_a_scene_keeps_its_antialiasing_and_its_up_axis(path, tmp_path):
     assert (info.antialiased, info.up) == (True, (0, 0, 1))
 
 
+def test_a_transform_that_the_export_leaves_out_is_pointed_out(path, tmp_path, caplog):
+    scene = tmp_path / "scene.ply"
+    write_ply(scene, random_gaussians(COUNT, seed=1, sh_degree=0))
+    turn = [[0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]
+    scene.with_suffix(".toml").write_text(f"transform = {turn}\nup = [1, 0, 0]")
+    write_generator(path, scene)
+    assert "exported in its file's frame" in caplog.text
+    assert not onnx.load(path).metadata_props
+
+
 def test_float_geometry_can_have_eight_bit_colour(path):
     write_generator(path, replace(ARRAYS, rgb=None, sh=SH), color_precision="uint8")
     with engine_for(path) as engine:

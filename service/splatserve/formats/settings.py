@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from splatserve.formats import registry
-from splatserve.formats.sog_files import META_NAME
 from splatserve.formats.text import read_text
 from splatserve.scene.camera import Camera
 from splatserve.scene.errors import InvalidArgumentError, ModelError, quoted, within
@@ -23,7 +22,8 @@ _MAX_BYTES = 1 << 20
 _LONGEST_COMPARED = 80  # comparing is quadratic
 _CAMERA = "static_camera"
 _KEYS = tuple(field.name for field in dataclasses.fields(ModelSettings))
-_SPLAT_FILE_KEYS = ("antialiased", "up")
+_SPLAT_FILE_KEYS: Sequence[str] = ("antialiased", "up", "transform", "level")
+_GENERATOR_KEYS = tuple(key for key in _KEYS if key != "level")
 _CAMERA_KEYS = tuple(field.name for field in dataclasses.fields(Camera))
 
 _log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ _log = logging.getLogger(__name__)
 def settings_path(model_path: Path) -> Path:
     """NAME.toml beside the model, which for an unbundled SOG means beside its folder."""
     path = Path(os.path.abspath(model_path))  # noqa: PTH100 (a link has settings of its own)
-    if path.name == META_NAME:
+    if path.name in registry.INDEX_NAMES:
         path = path.parent
     return path.parent / f"{registry.model_name(path) or path.stem}.toml"
 
@@ -51,8 +51,7 @@ def read_settings(
             _to_settings(values)
         except InvalidArgumentError as error:
             raise ModelError(f"settings file {quoted(path.name)}: {error}") from error
-        if model_path.suffix.lower() != ".onnx":
-            _warn_of_generator_keys(path, values)
+        _warn_of_idle_keys(model_path, values)
     for key, value in (overrides or {}).items():
         table, dot, inner = key.partition(".")
         if dot and table == _CAMERA and isinstance(camera := values.get(table, {}), Mapping):
@@ -96,15 +95,14 @@ def _load(path: Path) -> dict[str, Any]:
     return values
 
 
-def _warn_of_generator_keys(path: Path, values: Mapping[str, Any]) -> None:
-    # No error, since a splat file shares its settings with a generator of the same name.
-    if idle := [key for key in values if key not in _SPLAT_FILE_KEYS]:
-        _log.warning(
-            "Settings file %s: a splat file ignores %s; only %s apply to it",
-            quoted(path.name),
-            ", ".join(idle),
-            " and ".join(_SPLAT_FILE_KEYS),
-        )
+def _warn_of_idle_keys(model_path: Path, values: Mapping[str, Any]) -> None:
+    """No error, since a splat file shares its settings with a generator of the same name."""
+    kind, heeded = "splat file", _SPLAT_FILE_KEYS
+    if model_path.suffix.lower() == ".onnx":
+        kind, heeded = "generator", _GENERATOR_KEYS
+    if idle := ", ".join(key for key in values if key not in heeded):
+        name = quoted(settings_path(model_path).name)
+        _log.warning("Settings file %s: a %s ignores %s", name, kind, idle)
 
 
 def _to_settings(values: Mapping[str, Any]) -> ModelSettings:

@@ -87,10 +87,17 @@ def _read(source: object) -> Splats:
     path = Path(source)
     if path.suffix.lower() == ".onnx":
         raise ModelError(f"{quoted(path.name)} is a generator already; give a splat file")
-    splats = registry.read_splats(path)
+    settings = read_settings(path)
+    splats = registry.read_splats(path, settings)
     if not len(splats):
         raise ModelError(f"{quoted(path.name)} holds no splats")
-    settings = read_settings(path)
+    if settings.transform is not None:
+        _log.warning(
+            "%s is exported in its file's frame; copy its settings transform and up to the "
+            "generator's settings",
+            quoted(path.name),
+        )
+        settings = replace(settings, up=None)  # which is meant for after the transform
     antialiased = splats.antialiased if settings.antialiased is None else settings.antialiased
     return replace(splats, antialiased=antialiased, up=settings.up or splats.up)
 
