@@ -55,8 +55,8 @@ class WatchedEngine(Engine):
         super().__init__(paths, backend=backend)
         self.submitted = queue.Queue()
 
-    def submit(self, request):
-        future, done = super().submit(request), threading.Event()
+    def submit(self, request, **options):
+        future, done = super().submit(request, **options), threading.Event()
         future.add_done_callback(lambda _: done.set())
         self.submitted.put(done)
         return future
