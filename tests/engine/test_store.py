@@ -8,8 +8,8 @@ import pytest
 from splatserve.engine import staging
 from splatserve.engine.config import EngineConfig
 from splatserve.engine.engine import Engine
+from splatserve.engine.loader import Loader
 from splatserve.engine.repository_config import RepositoryConfig
-from splatserve.formats import registry
 from splatserve.scene.info import ModelState
 from tests.engine.helpers import PATIENCE_SECONDS, render, request_for
 from tests.engine.watching import Gate
@@ -39,19 +39,19 @@ def engine(tmp_path, backend):
 @pytest.fixture
 def hold_next_read(monkeypatch):
     """Holds up the next load, after it has read its file."""
-    read, gates = registry.read_splats, []
+    load, gates = Loader.load, []
 
-    def gated(path):
-        splats = read(path)
+    def gated(*arguments, **keywords):
+        model = load(*arguments, **keywords)
         if gates:
             gates.pop()()
-        return splats
+        return model
 
     def hold():
         gates.append(gate := Gate())
         return gate
 
-    monkeypatch.setattr(registry, "read_splats", gated)
+    monkeypatch.setattr(Loader, "load", gated)
     return hold
 
 

@@ -124,9 +124,16 @@ class AsyncModels:
         Its settings file goes with it, as does `NAME.onnx.data` or a glTF's `NAME.bin`. List
         other external data in `data_files`.
         """
-        upload = await asyncio.to_thread(Upload, path, name, data_files)
-        call = _Call("UploadModel", upload.async_messages, _read_info, upload.name)
-        return await self._call(call, timeout_seconds)
+        # If a refusal crosses a chunk, grpc.aio replaces the server's status by INTERNAL. So a
+        # blocking channel does the work; closing it cancels the call.
+        with self._endpoint.open_channel(grpc) as channel:
+            return await asyncio.to_thread(
+                Models(channel, self._endpoint).upload,
+                path,
+                name=name,
+                data_files=data_files,
+                timeout_seconds=timeout_seconds,
+            )
 
     async def _call(self, call: _Call[_Result], timeout_seconds: float | None) -> _Result:
         attempts = Attempts(self._endpoint, call.model, as_timeout(timeout_seconds))

@@ -1,9 +1,8 @@
 """A model's files on this machine, as the messages of an upload."""
 
-import asyncio
 import hashlib
 import os
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -45,11 +44,6 @@ class Upload:
                 with source.open("rb") as file:
                     while chunk := file.read(_CHUNK_BYTES):
                         yield UploadModelRequest(chunk=chunk)
-
-    async def async_messages(self) -> AsyncIterator[UploadModelRequest]:
-        messages = self.messages()
-        while (message := await asyncio.to_thread(next, messages, None)) is not None:
-            yield message
 
 
 def _own_name(model: Path) -> str:
