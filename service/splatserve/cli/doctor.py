@@ -1,6 +1,6 @@
 """`splatserve doctor`."""
 
-import importlib.metadata
+import importlib
 import platform
 import subprocess
 from typing import Annotated
@@ -65,6 +65,8 @@ def _package(module: str, extra: str) -> str:
 
 
 def _runtime() -> str:
+    from importlib.metadata import distributions  # too slow for `--help`
+
     fix = "uninstall onnxruntime and onnxruntime-gpu, then install splatserve again"
     try:
         import onnxruntime
@@ -72,7 +74,7 @@ def _runtime() -> str:
         return f"cannot be imported ({error}); {fix}"
     providers = ", ".join(onnxruntime.get_available_providers())
     found = f"{onnxruntime.__version__}, built with {providers}"
-    if all(list(importlib.metadata.distributions(name=name)) for name in _RUNTIME_PACKAGES):
+    if all(list(distributions(name=name)) for name in _RUNTIME_PACKAGES):
         return f"{found}. Two packages overwrite each other: {fix}"
     return found
 
