@@ -3,7 +3,7 @@
 // A candidate is a tile under a splat's bounding box. count_candidates numbers them with a scan
 // over the splats. emit_pairs gives every thread the same number of candidates, however large the
 // splats are, and keeps those that the ellipse touches with a second scan. After the sort by tile,
-// find_tile_ranges notes where each tile's pairs lie.
+// find_tile_ranges notes where each tile's pairs lie, and schedule_tiles which to blend first.
 #include "cuda/frame.cuh"
 #include "cuda/look_back.cuh"
 
@@ -125,4 +125,28 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     if (i == 0 || (pair_keys[i - 1] & kTileMask) != tile) ranges[tile].begin = i;
     if (i + 1 == pairs || (pair_keys[i + 1] & kTileMask) != tile) ranges[tile].end = i + 1;
   }
+}
+
+// Lists the band's tiles with the fullest first, to within a factor of two, so that no dense tile
+// starts last and is left running alone. The order changes no pixel. One block does it all.
+extern "C" __global__ void __launch_bounds__(kThreads)
+    schedule_tiles(const FrameParams* __restrict__ frame, TileBox band,
+                   const Range<u32>* __restrict__ ranges, u32* __restrict__ schedule) {
+  __shared__ u32 cursors[kThreads];  // by the leading zeros of a tile's pair count
+  const u32 width = band.right - band.left, tiles = width * (band.bottom - band.top);
+  const auto tile_at = [&](u32 i) {
+    return (band.top + i / width) * tiles_across(*frame) + band.left + i % width;
+  };
+  const auto take_place = [&](u32 tile) {
+    return atomicAdd(&cursors[__clz(ranges[tile].end - ranges[tile].begin)], 1u);
+  };
+
+  cursors[threadIdx.x] = 0;
+  __syncthreads();  // The counts are clear.
+  for (u32 i = threadIdx.x; i < tiles; i += kThreads) take_place(tile_at(i));
+  __syncthreads();  // The counts are complete.
+  u32 total;
+  cursors[threadIdx.x] = block_exclusive_sum<u32, kThreads>(cursors[threadIdx.x], total);
+  __syncthreads();  // The cursors are written.
+  for (u32 i = threadIdx.x; i < tiles; i += kThreads) schedule[take_place(tile_at(i))] = tile_at(i);
 }

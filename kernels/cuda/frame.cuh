@@ -36,10 +36,15 @@ struct BandStatus {
   u32 next_splat_chunk, next_candidate_chunk;
 };
 
+struct StageStarts {
+  u64 preprocess, sort, rasterize, end;
+};
+
 // All that the host learns of a frame, besides its pixels.
 struct FrameStatus {
   u32 splats, visible_splats;
   BandStatus band;
+  StageStarts started_ns;
 };
 
 SPLAT_FN u32 tiles_across(const FrameParams& frame) {

@@ -41,23 +41,24 @@ extern "C" __global__ void __launch_bounds__(kThreads)
                SplatRecord* __restrict__ records, TileBox* __restrict__ boxes,
                Surface* __restrict__ surfaces, FrameStatus* status) {
   const u32 row = blockIdx.x * kThreads + threadIdx.x;
-  if (row >= capacity) return;
   const u32 rows = live_rows(count, capacity), slot = blockIdx.y * capacity + row;
   const InstanceParams& instance = instances[blockIdx.y];
   if (row == 0 && !instance.wrapped) atomicAdd(&status->splats, rows);
 
   u32 depth_key = kHidden;
-  if (row < rows) {
-    float geometry_row[kGeometryColumns];
-    load_row(geometry, row, quantization_from(quantization, COLOR_COLUMNS, 0), geometry_row);
+  if (row / kWarpSize * kWarpSize < rows) {  // a warp loads its rows together
+    float geometry_row[kGeometryColumns] = {};
+    load_row<kThreads>(geometry, row, row < rows, quantization_from(quantization, COLOR_COLUMNS, 0),
+                       geometry_row);
     const Projection<float> splat = project<LensType{LENS}>(geometry_row, *frame, instance);
     const Box<int> pixels = pixel_box(outline_of(splat.footprint), frame->width, frame->height);
+    const bool seen = row < rows && splat.valid && has_cells(pixels);
 
     // Colour is most of a splat's bytes, so it is read only for those that are seen.
-    if (splat.valid && has_cells(pixels)) {
-      float color_row[COLOR_COLUMNS];
-      load_row(color, row, quantization_from(quantization, COLOR_COLUMNS, kGeometryColumns),
-               color_row);
+    float color_row[COLOR_COLUMNS];
+    load_row<kThreads>(color, row, seen,
+                       quantization_from(quantization, COLOR_COLUMNS, kGeometryColumns), color_row);
+    if (seen) {
       const Shade<float> shaded = shade<SH_DEGREE>(color_row, position_of(geometry_row), instance);
       if (shaded.valid) {
         records[slot] = {splat.footprint, shaded.color, splat.depth};
@@ -69,5 +70,5 @@ extern "C" __global__ void __launch_bounds__(kThreads)
       }
     }
   }
-  depth_keys[slot] = depth_key;
+  if (row < capacity) depth_keys[slot] = depth_key;
 }

@@ -114,19 +114,20 @@ SPLAT_FN void write_pixel(const FrameTargets& out, u32 index, const float (&back
   if (FEATURES & kNormals) reinterpret_cast<Vec3<float>*>(out.normals)[index] = unit_normal(extras);
 }
 
-// The grid covers the patches of `band` that lie in the image.
+// The grid has a row for each tile in `schedule`, and a column for each of its patches.
 extern "C" __global__ void __launch_bounds__(kThreads)
-    rasterize(const FrameParams* __restrict__ frame, TileBox band,
+    rasterize(const FrameParams* __restrict__ frame, const u32* __restrict__ schedule,
               const Range<u32>* __restrict__ ranges, const u32* __restrict__ pair_keys,
               const u32* __restrict__ pair_slots, const SplatRecord* __restrict__ records,
               const Surface* __restrict__ surfaces, const FrameTargets* __restrict__ targets) {
   __shared__ u32 selected[kWindowSize];
   __shared__ Batch batch;
 
-  const u32 left = band.left * kTileWidth + blockIdx.x * kPatchSize;
-  const u32 top = band.top * kTileHeight + blockIdx.y * kPatchSize;
-  const u32 patch = blockIdx.y % kPatchesDown * kPatchesAcross + blockIdx.x % kPatchesAcross;
-  const Range<u32> range = ranges[top / kTileHeight * tiles_across(*frame) + left / kTileWidth];
+  const u32 tile = schedule[blockIdx.y], patch = blockIdx.x;
+  const u32 left = tile % tiles_across(*frame) * kTileWidth + patch % kPatchesAcross * kPatchSize;
+  const u32 top = tile / tiles_across(*frame) * kTileHeight + patch / kPatchesAcross * kPatchSize;
+  if (left >= frame->width || top >= frame->height) return;
+  const Range<u32> range = ranges[tile];
 
   const u32 warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
   const u32 x = warp % 2 * kQuarterSize + lane % 4 * 2, y = warp / 2 * kQuarterSize + lane / 4;

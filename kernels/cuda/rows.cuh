@@ -1,7 +1,8 @@
-// Reads one row of a model's array where it lies, and widens it to float.
+// Reads the rows of a model's array where they lie, 16 bytes at a time, and widens them to float.
 #pragma once
 
 #include "common/elements.h"
+#include "cuda/block_scan.cuh"
 
 SPLAT_FN float widen(float value, const Quantization&, int) { return value; }
 
@@ -30,10 +31,37 @@ struct Row {
   alignas(kAlignment) Element elements[kColumns];
 };
 
-template <class Element, int kColumns>
-SPLAT_FN void load_row(const Element* __restrict__ array, u32 index,
+// Gives each lane that `wants` it row `index`. The whole warp must call it, on 32 rows in sequence.
+template <int kThreads, class Element, int kColumns>
+SPLAT_FN void load_row(const Element* __restrict__ array, u32 index, bool wants,
                        const Quantization& quantization, float (&out)[kColumns]) {
-  const Row<Element, kColumns> row = reinterpret_cast<const Row<Element, kColumns>*>(array)[index];
+  using OwnRow = Row<Element, kColumns>;
+  const OwnRow* source = reinterpret_cast<const OwnRow*>(array) + index;
+
+  // Rows that straddle 16-byte boundaries would take many narrow, scattered loads. The 32 rows
+  // together do not straddle any, so the warp copies the pieces that it needs to shared memory.
+  if constexpr (OwnRow::kAlignment < 16) {
+    constexpr int kPieces = kWarpSize * OwnRow::kBytes / 16;
+    __shared__ uint4 staged[kThreads / kWarpSize][kPieces];
+    const int warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
+    const uint4* pieces = reinterpret_cast<const uint4*>(source - lane);
+    const u32 wanted_rows = __ballot_sync(kFullWarp, wants);
+    __syncwarp();  // An earlier call may still be reading the staged rows.
+    SPLAT_UNROLL
+    for (int first = 0; first < kPieces; first += kWarpSize) {
+      const int piece = first + lane;
+      if (piece >= kPieces) break;
+      const int first_row = 16 * piece / OwnRow::kBytes,
+                last_row = (16 * piece + 15) / OwnRow::kBytes;
+      if (wanted_rows >> first_row << (31 - (last_row - first_row)))
+        staged[warp][piece] = pieces[piece];
+    }
+    __syncwarp();  // The rows are staged.
+    source = reinterpret_cast<const OwnRow*>(staged[warp]) + lane;
+  }
+
+  if (!wants) return;
+  const OwnRow row = *source;
   SPLAT_UNROLL
   for (int column = 0; column < kColumns; ++column) {
     out[column] = widen(row.elements[column], quantization, column);

@@ -8,6 +8,7 @@ import pytest
 
 from splatserve.backends.cuda import layout
 from splatserve.backends.cuda.backend import CudaBackend
+from splatserve.backends.interface import FinalBatch
 from splatserve.backends.self_check import self_check
 from splatserve.scene.errors import UnavailableError
 from splatserve.scene.request import RenderOptions
@@ -33,24 +34,51 @@ def banded_frame(device):
     assert_like_reference(CudaBackend(device, pair_budget=1), splats, VIEW)
 
 
-def test_a_steady_frame_allocates_nothing_waits_once_and_downloads_pixels_and_status():
+def test_a_steady_frame_is_one_graph_and_one_wait_and_allocates_nothing():
     device = EmulatedDevice()
     backend = CudaBackend(device)
-    batches = [draws_of(backend, random_splats(500, seed=0))]
-    backend.render(VIEW, RenderOptions(), batches)
+    batches = [FinalBatch(draws_of(backend, random_splats(500, seed=0)))]
+    for _ in range(3):
+        backend.render(VIEW, RenderOptions(), batches)
     device.log.clear()
     backend.render(VIEW, RenderOptions(), batches)
-    kinds = Counter(operation.kind for operation in device.log)
-    assert (kinds["allocate"], kinds["synchronize"]) == (0, 1)
+    kinds = Counter(operation.kind for operation in device.log if not operation.replayed)
+    assert (kinds["launch"], kinds["allocate"], kinds["synchronize"]) == (0, 0, 1)
     downloads = [each.arguments[0].nbytes for each in device.log if each.kind == "download"]
-    assert downloads == [130 * 50 * 3, layout.FRAME_STATUS.itemsize]
+    assert downloads == [layout.FRAME_STATUS.itemsize, 130 * 50 * 3]
+
+
+def test_a_device_that_cannot_capture_launches_plainly_and_says_so(monkeypatch, caplog):
+    def refuse(_):
+        raise RuntimeError("no graphs here")
+
+    device = EmulatedDevice()
+    monkeypatch.setattr(device, "capture", refuse)
+    backend = CudaBackend(device)
+    batches = [FinalBatch(draws_of(backend, random_splats(200, seed=0)))]
+    frames = {backend.render(VIEW, RenderOptions(), batches).color.tobytes() for _ in range(5)}
+    assert len(frames) == 1
+    assert caplog.text.count("no graphs here") == 1
+
+
+def test_a_captured_frame_keeps_no_model_in_memory():
+    device = EmulatedDevice()
+    backend = CudaBackend(device)
+    batch = FinalBatch(draws_of(backend, random_splats(200, seed=0)))
+    for _ in range(4):
+        backend.render(VIEW, RenderOptions(), [batch])
+    assert device.log[-4].replayed
+    geometry = weakref.ref(batch[0].splats.geometry.owner)
+    del batch
+    assert geometry() is None
 
 
 def test_pair_buffers_that_cannot_grow_give_bands_and_the_same_picture():
     splats = random_splats(400, seed=2, sigma_range=(0.5, 2), opacity_range=(0.01, 0.03))
     view, device = front_view(256, 128), EmulatedDevice()
     backend = CudaBackend(device)
-    draw(backend, random_splats(400, seed=2, sigma_range=(1e-3, 2e-3)), view)
+    for _ in range(2):  # allocates both sets of images
+        draw(backend, random_splats(400, seed=2, sigma_range=(1e-3, 2e-3)), view)
     device.max_allocation_bytes = 400 * 10 * 4  # the geometry, but not 16 pairs for each splat
     picture = draw(backend, splats, view).color
     assert backend.bands > 1
@@ -89,6 +117,8 @@ def test_the_sanitizers_find_nothing(body):
         ("cuda/rasterize.cu", "__syncthreads();  // The batch is written.", ""),
         ("cuda/rasterize.cu", "__syncthreads();  // The selection is written.", ""),
         ("cuda/rasterize.cu", "open = __syncthreads_or(", "open = true || ("),
+        ("cuda/rows.cuh", "__syncwarp();  // The rows are staged.", ""),
+        ("cuda/binning.cu", "__syncthreads();  // The cursors are written.", ""),
         ("cuda/look_back.cuh", "if (!already_counted) before +=", "before +="),
     ],
 )

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from splatserve.backends.cuda.backend import CudaBackend
+from splatserve.backends.interface import FinalBatch
 from splatserve.scene.request import RenderOptions
 from splatserve.scene.splats import Splats
 from tests.emulator import EmulatedDevice
@@ -46,6 +47,16 @@ def test_earlier_frames(make_backend):
     kept = first.color.copy()
     assert np.array_equal(draw(used, splats, VIEW).color, draw(make_backend(), splats, VIEW).color)
     assert np.array_equal(first.color, kept)
+
+
+def test_replaying_a_frame_and_reading_it_late(make_backend):
+    """Frames that differ only in their camera or their model's place share a graph on a GPU."""
+    used, models = make_backend(), [crowd(400), random_splats(400, seed=1)]
+    draws = [draws_of(used, splats) for splats in models]
+    shots = [(step // 4 % 2, replace(VIEW, cx=90.0 + step)) for step in range(10)]
+    late = [used.render(view, RenderOptions(), [FinalBatch(draws[i])]) for i, view in shots]
+    for rendering, (i, view) in zip(late, shots, strict=True):
+        assert np.array_equal(rendering.color, draw(make_backend(), models[i], view).color)
 
 
 def test_a_frame_that_failed_halfway(backend):

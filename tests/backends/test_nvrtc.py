@@ -54,6 +54,7 @@ RASTERIZE_FEATURES = range(16) if ALL_KERNELS else (0, 3, 5, 6, 9, 10, 12, 15)
 SPECIALISATIONS = [
     *(("preprocess.cu", defines) for defines in covering(PREPROCESS_CHOICES)),
     ("binning.cu", {}),
+    ("clock.cu", {}),
     *(("rasterize.cu", {"FEATURES": bits}) for bits in RASTERIZE_FEATURES),
 ]
 

@@ -118,7 +118,17 @@ def test_copies_go_the_right_way_and_only_loading_leaves_the_one_stream(driverle
     ]
     calls.memsetAsync.assert_called_once_with(first.pointer, 0, 20, device.stream)
     calls.Memory.assert_called_with(32)
-    assert calls.Stream.call_args_list == [mock.call(non_blocking=True)] * 2
+    assert calls.Stream.call_args_list == [mock.call(non_blocking=True)] * 3
+
+
+def test_a_download_aside_has_its_own_stream(driverless):
+    device, calls = driverless
+    source = device.empty((2, 3), np.float32)
+    (array,) = device.download_aside([source]).arrays
+    assert (array.shape, array.dtype) == ((2, 3), np.float32)
+    *copy, stream = calls.memcpyAsync.call_args.args
+    assert copy == [array.ctypes.data, source.pointer, 24, runtime.memcpyDeviceToHost]
+    assert stream not in (0, device.stream)
 
 
 def test_pinned_memory_is_reused_only_after_its_copy_has_finished(driverless):

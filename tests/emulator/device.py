@@ -32,8 +32,8 @@ class EmulationError(Exception):
 class Kernel:
     source: str
     name: str
-    defines: dict[str, int]
-    signature: Signature = field(repr=False)
+    defines: dict[str, int] = field(hash=False)
+    signature: Signature = field(repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,27 @@ class Operation:
     grid: tuple[int, ...] = ()
     threads: int = 0
     replayed: bool = False
+
+
+class LateDownload:
+    """Copies only when waited for, so that a source which is reused too early shows."""
+
+    def __init__(self, sources):
+        self.arrays = [np.empty(source.shape, source.dtype) for source in sources]
+        self._copies = list(zip(self.arrays, sources, strict=True))
+        self._lock = threading.Lock()
+        self._milliseconds = 0.0
+        for array in self.arrays:
+            as_bytes(array).fill(POISON)
+
+    def wait(self):
+        with self._lock:
+            while self._copies:
+                started = time.perf_counter()
+                array, source = self._copies.pop()
+                np.copyto(as_bytes(array), _bytes_of(source))
+                self._milliseconds += (time.perf_counter() - started) * 1e3
+        return self._milliseconds
 
 
 class EmulatedDevice:
@@ -115,6 +136,13 @@ class EmulatedDevice:
         self._log_now("download", source)
         self._queue.append(lambda: np.copyto(staged, _bytes_of(source)))
         return staged.view(source.dtype).reshape(source.shape)
+
+    def download_aside(self, sources):
+        if self._queue:
+            raise EmulationError("a download beside the stream would overtake queued work")
+        for source in sources:
+            self._log_now("download", source)
+        return LateDownload(sources)
 
     def zero(self, target):
         self._submit(Operation("zero", _disowned(target)), lambda: _bytes_of(target).fill(0))

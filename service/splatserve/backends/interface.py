@@ -2,13 +2,13 @@
 
 import enum
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from splatserve.device.interface import Device, DeviceArray
+from splatserve.device.interface import Device, DeviceArray, Download
 from splatserve.device.splats import DeviceSplats
 from splatserve.scene.camera import View
 from splatserve.scene.frame import FrameStats
@@ -23,6 +23,10 @@ class Draw:
 
     splats: DeviceSplats
     instance: Instance
+
+
+class FinalBatch(tuple[Draw, ...]):
+    """A batch that no other follows, so that it can be queued along with the rest of its frame."""
 
 
 class Plane(enum.StrEnum):
@@ -49,13 +53,43 @@ class FramePlan:
 COLOR_ONLY = FramePlan()
 
 
-@dataclass(frozen=True, eq=False)
 class Rendering:
-    """A frame before encoding. Its arrays are its own: later frames leave them alone."""
+    """A frame before encoding. Its arrays are its own: later frames leave them alone.
 
-    color: NDArray[np.uint8]  # [H,W,3], or [H,W,4] if transparent
-    stats: FrameStats  # the counts, and the times from inference to download
-    planes: Mapping[Plane, NDArray[Any]]
+    They may still be on their way from a GPU. Reading any property waits for them, so leave that to
+    the thread that encodes.
+    """
+
+    def __init__(
+        self,
+        color: NDArray[np.uint8],
+        stats: FrameStats,
+        planes: Mapping[Plane, NDArray[Any]],
+        download: Download | None = None,
+    ) -> None:
+        self._color, self._stats, self._planes, self._download = color, stats, planes, download
+
+    @property
+    def color(self) -> NDArray[np.uint8]:
+        """[H,W,3], or [H,W,4] if transparent."""
+        self._wait()
+        return self._color
+
+    @property
+    def planes(self) -> Mapping[Plane, NDArray[Any]]:
+        self._wait()
+        return self._planes
+
+    @property
+    def stats(self) -> FrameStats:
+        """The counts, and the times from inference to download."""
+        self._wait()
+        return self._stats
+
+    def _wait(self) -> None:
+        if (download := self._download) is not None:
+            self._stats = replace(self._stats, download_ms=download.wait())
+            self._download = None
 
 
 class Backend(Protocol):

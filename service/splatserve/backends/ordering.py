@@ -19,7 +19,7 @@ _SPREAD = sum((_CELLS >> bit & 1) << 3 * bit for bit in range(_BITS_PER_AXIS))
 
 
 def in_spatial_order(splats: Splats) -> Splats:
-    """Sorted along a Morton curve. Rows in one cell, coincident ones above all, keep their order."""
+    """Sorted along a Morton curve. Rows in one cell, such as coincident ones, keep their order."""
     count = len(splats)
     if count < _FEWEST_ROWS:
         return splats

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from splatserve.backends.interface import Draw
+from splatserve.backends.interface import Draw, FinalBatch
 from splatserve.device.splats import DeviceSplats
 from splatserve.scene.camera import View
 from splatserve.scene.lens import Lens, Reach, fisheye_reach, pinhole_reach
@@ -106,7 +106,8 @@ def instance_tables(
         if view.lens is Lens.EQUIRECTANGULAR:
             table = table.repeat(2)
             table["wrapped"][1::2] = True
-            draws = [draw for draw in draws for _ in range(2)]
+            twice = [draw for draw in draws for _ in range(2)]
+            draws = FinalBatch(twice) if isinstance(draws, FinalBatch) else twice
         yield draws, table
 
 

@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -32,8 +33,17 @@ class _Recording(threading.local):
     used: list[object]
 
 
+@dataclass(frozen=True)
+class _Download:
+    arrays: Sequence[NDArray[Any]]
+    finish: Callable[[], float]
+
+    def wait(self) -> float:
+        return self.finish()
+
+
 class CupyDevice:
-    """A `CudaDevice` with one non-blocking stream, which any thread may use."""
+    """A `CudaDevice` on non-blocking streams, which any thread may use."""
 
     memory: Literal["cuda"] = "cuda"
 
@@ -48,6 +58,7 @@ class CupyDevice:
             self._runtime.setDevice(ordinal)
             properties = self._runtime.getDeviceProperties(ordinal)
             self._stream = self._cuda.Stream(non_blocking=True)
+            self._side_stream = self._cuda.Stream(non_blocking=True)
         except RuntimeError as error:
             message = f"CUDA device {ordinal} cannot be used ({error}); {_DRIVER}"
             raise UnavailableError(message) from error
@@ -95,6 +106,25 @@ class CupyDevice:
         staged = self._pinned(source.nbytes)
         self._transfer(source, staged, upload=False)
         return staged.view(source.dtype).reshape(source.shape)
+
+    def download_aside(self, sources: Sequence[DeviceArray]) -> "_Download":
+        staged = [self._pinned(source.nbytes) for source in sources]
+        stream, kind = self._side_stream, self._runtime.memcpyDeviceToHost
+        with self._calling():
+            start = stream.record(self._cuda.Event())
+            for host, source in zip(staged, sources, strict=True):
+                self._runtime.memcpyAsync(
+                    host.ctypes.data, source.pointer, host.nbytes, kind, stream.ptr
+                )
+            stop = stream.record(self._cuda.Event())
+
+        def wait(_alive: object = sources) -> float:
+            with self._calling():
+                stop.synchronize()
+            return self.elapsed_ms(start, stop)
+
+        pairs = zip(staged, sources, strict=True)
+        return _Download([host.view(each.dtype).reshape(each.shape) for host, each in pairs], wait)
 
     def zero(self, target: DeviceArray) -> None:
         if target.nbytes:

@@ -45,6 +45,17 @@ class DeviceArray:
 KernelArgument = DeviceArray | np.generic | None
 
 
+class Download(Protocol):
+    """Copies to the host that run beside the device's stream."""
+
+    @property
+    def arrays(self) -> Sequence[NDArray[Any]]:
+        """In pinned memory, and valid after `wait`."""
+
+    def wait(self) -> float:
+        """Returns the milliseconds that the copies took. Any thread may call it, and again."""
+
+
 class Device(Protocol):
     """Memory with one in-order stream. Work may still be pending until `synchronize` returns."""
 
@@ -93,6 +104,9 @@ class CudaDevice(Device, Protocol):
 
     def copy(self, target: DeviceArray, source: DeviceArray) -> None:
         """Queues a copy of equal byte size within the device."""
+
+    def download_aside(self, sources: Sequence[DeviceArray]) -> Download:
+        """Starts to copy arrays that are complete, and must not change until the copies are."""
 
     def kernel(self, source: str, name: str, defines: Mapping[str, int]) -> object:
         """The `extern "C"` kernel `name` of kernels/cuda/`source`, compiled on first use."""

@@ -14,6 +14,7 @@ _BLOCKS_PER_MULTIPROCESSOR = 4
 
 
 class TileLists(NamedTuple):
+    schedule: DeviceArray
     ranges: DeviceArray
     pair_keys: DeviceArray
     pair_slots: DeviceArray
@@ -40,14 +41,16 @@ class Binning:
 
     def __init__(self, device: CudaDevice, frame: DeviceArray, status: DeviceArray) -> None:
         self._device, self._frame, self._status = device, frame, status
-        self._count, self._emit, self._find_ranges = (
+        self._count, self._emit, self._find_ranges, self._schedule_tiles = (
             device.kernel("binning.cu", name, {})
-            for name in ("count_candidates", "emit_pairs", "find_tile_ranges")
+            for name in ("count_candidates", "emit_pairs", "find_tile_ranges", "schedule_tiles")
         )
         # Two sorts, because the depth order must outlive every band's sort by tile.
         self._depth_sort, self._tile_sort = RadixSort(device), RadixSort(device)
         self._splats, self._pairs = _SplatScratch(device, 0), _PairScratch(device, 0)
         self._ranges = device.empty((0,), layout.TILE_RANGE)
+        self._schedule = device.empty((0,), np.uint32)
+        self.generation = 0  # counts the times that a buffer was replaced
 
     @property
     def pair_capacity(self) -> int:
@@ -56,8 +59,11 @@ class Binning:
     def reserve(self, slots: int, tiles: int) -> None:
         self._depth_sort.reserve(slots)
         if slots > self._splats.capacity:
+            self.generation += 1
             self._splats = _SplatScratch(self._device, slots)
         if tiles > self._ranges.size:
+            self.generation += 1
+            self._schedule = self._device.empty((tiles,), np.uint32)
             self._ranges = self._device.empty((tiles,), layout.TILE_RANGE)
         # A pair per slot whatever the budget: then a band of one tile always fits.
         if max(slots, 1) > self._pairs.capacity:
@@ -75,20 +81,21 @@ class Binning:
                 capacity = max(capacity // 2, least)
 
     def _replace_pairs(self, capacity: int) -> None:
+        self.generation += 1
         self._pairs = _PairScratch(self._device, 0)  # frees the old buffers first
         self._tile_sort = RadixSort(self._device)
         self._tile_sort.reserve(capacity)
         self._pairs = _PairScratch(self._device, capacity)
 
-    def sort_by_depth(self, slots: Slots, slot_count: int) -> DeviceArray:
-        """The visible slots, nearest first."""
+    def sort_by_depth(self, slots: Slots, slot_count: int) -> None:
         visible = member(self._status, "visible_splats")
-        return self._depth_sort.sort_compacting(slots.depth_keys, slot_count, visible)[1]
+        self._depth_sort.sort_compacting(slots.depth_keys, slot_count, visible)
 
-    def bin(self, slots: Slots, order: DeviceArray, band: Band, image_tiles: int) -> TileLists:
+    def bin(self, slots: Slots, slot_count: int, band: Band, image_tiles: int) -> TileLists:
         """Lists the band's tiles. If the status then has too many candidates, all are empty."""
         device, status, splats, pairs = self._device, self._status, self._splats, self._pairs
         ranges, capacity = self._ranges.rows(0, image_tiles), np.uint32(pairs.capacity)
+        order = self._depth_sort.sorted_positions(slot_count)
         for array in (member(status, "band"), splats.look_back, pairs.look_back, ranges):
             device.zero(array)
 
@@ -117,7 +124,9 @@ class Binning:
         )
         grid = self._grid(pairs.capacity)
         device.launch(self._find_ranges, grid, BINNING_THREADS, keys, status, ranges)
-        return TileLists(ranges, keys, pair_slots)
+        tiles = self._frame, band.argument, ranges, self._schedule
+        device.launch(self._schedule_tiles, (1,), BINNING_THREADS, *tiles)
+        return TileLists(self._schedule, ranges, keys, pair_slots)
 
     def _grid(self, items: int) -> tuple[int]:
         """Blocks loop over the real count, which only the device knows."""

@@ -7,7 +7,7 @@ import numpy as np
 from splatserve.device.interface import DeviceArray
 
 TILE_WIDTH, TILE_HEIGHT = 64, 32
-PATCH_SIZE = 16
+PATCHES_PER_TILE = 8
 PREPROCESS_THREADS = 128
 BINNING_THREADS = 256
 BINNING_CHUNK = 4 * BINNING_THREADS
@@ -27,8 +27,15 @@ BAND_STATUS = np.dtype(
     ],
     align=True,
 )
+STAGES = ("preprocess", "sort", "rasterize", "end")
 FRAME_STATUS = np.dtype(
-    [("splats", np.uint32), ("visible_splats", np.uint32), ("band", BAND_STATUS)], align=True
+    [
+        ("splats", np.uint32),
+        ("visible_splats", np.uint32),
+        ("band", BAND_STATUS),
+        ("started_ns", [(stage, np.uint64) for stage in STAGES]),
+    ],
+    align=True,
 )
 
 

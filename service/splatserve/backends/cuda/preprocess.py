@@ -2,7 +2,8 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,35 @@ class Slots(NamedTuple):
     depth_keys: DeviceArray
     records: DeviceArray
     boxes: DeviceArray
+
+
+class _Address(NamedTuple):
+    """An array without its owner, so that a captured graph keeps no unloaded model in memory."""
+
+    pointer: int
+    dtype: np.dtype[Any]
+
+
+@dataclass(frozen=True)
+class PreprocessLaunch:
+    """Consecutive instances of one model. Equal ones can be replayed in place of each other."""
+
+    kernel: object
+    geometry: _Address | None
+    color: _Address | None
+    count: _Address | None
+    quantization: _Address | None
+    capacity: int
+    instances: range
+    first_slot: int
+
+
+def _address(array: DeviceArray | None) -> _Address | None:
+    return None if array is None else _Address(array.pointer, array.dtype)
+
+
+def _array(address: _Address | None) -> DeviceArray | None:
+    return None if address is None else DeviceArray(address.pointer, (0,), address.dtype, None)
 
 
 def preprocess_kernel(
@@ -46,6 +76,7 @@ class Preprocess:
         self._instances = device.empty((0,), params.INSTANCE_PARAMS)
         types = (np.uint32, layout.SPLAT_RECORD, layout.TILE_BOX, layout.SURFACE)
         self._arrays = [device.empty((0,), dtype) for dtype in types]
+        self.generation = 0  # counts the times that a buffer was replaced
         self.begin(params.LensCode.PINHOLE, surfaces=False)
 
     @property
@@ -60,37 +91,45 @@ class Preprocess:
         self._lens, self._with_surfaces = lens, surfaces
         self.slot_count = 0
 
-    def add(self, draws: Sequence[Draw], table: NDArray[np.void]) -> None:
-        """Queues the draws, whose parameters are in `table`, after those already in the frame."""
+    def add(self, draws: Sequence[Draw], table: NDArray[np.void]) -> tuple[PreprocessLaunch, ...]:
+        """Gives the draws slots and uploads their `table`. Launch them before adding more."""
         device = self._device
         self._reserve(self.slot_count + sum(draw.splats.capacity for draw in draws))
         if len(table) > self._instances.size:
+            self.generation += 1
             self._instances = device.empty(table.shape, table.dtype)
         device.upload(self._instances.rows(0, len(table)), table)
 
-        # Neighbouring instances of one model share a launch.
-        first_instance = 0
+        launches, instances = [], range(0)
         for splats, group in itertools.groupby(draw.splats for draw in draws):
-            instances = len(list(group))
-            end_slot = self.slot_count + instances * splats.capacity
+            instances = range(instances.stop, instances.stop + len(list(group)))
             if splats.capacity > 0:
-                device.launch(
-                    preprocess_kernel(device, splats, self._lens, self._with_surfaces),
-                    (layout.divide_up(splats.capacity, layout.PREPROCESS_THREADS), instances),
-                    layout.PREPROCESS_THREADS,
-                    splats.geometry,
-                    splats.color,
-                    splats.count,
-                    np.uint32(splats.capacity),
-                    splats.quantization,
-                    self._frame,
-                    self._instances.rows(first_instance, first_instance + instances),
-                    *(array.rows(self.slot_count, end_slot) for array in self.slots),
-                    self.surfaces and self.surfaces.rows(self.slot_count, end_slot),
-                    self._status,
+                kernel = preprocess_kernel(device, splats, self._lens, self._with_surfaces)
+                arrays = splats.geometry, splats.color, splats.count, splats.quantization
+                geometry, color, count, quantization = map(_address, arrays)
+                place = splats.capacity, instances, self.slot_count
+                launches.append(
+                    PreprocessLaunch(kernel, geometry, color, count, quantization, *place)
                 )
-            first_instance += instances
-            self.slot_count = end_slot
+            self.slot_count += len(instances) * splats.capacity
+        return tuple(launches)
+
+    def launch(self, launches: Sequence[PreprocessLaunch]) -> None:
+        for each in launches:
+            slots = each.first_slot, each.first_slot + len(each.instances) * each.capacity
+            self._device.launch(
+                each.kernel,
+                (layout.divide_up(each.capacity, layout.PREPROCESS_THREADS), len(each.instances)),
+                layout.PREPROCESS_THREADS,
+                *map(_array, (each.geometry, each.color, each.count)),
+                np.uint32(each.capacity),
+                _array(each.quantization),
+                self._frame,
+                self._instances.rows(each.instances.start, each.instances.stop),
+                *(array.rows(*slots) for array in self.slots),
+                self.surfaces and self.surfaces.rows(*slots),
+                self._status,
+            )
 
     def _reserve(self, needed: int) -> None:
         """Grows one array at a time, and frees it first if it can, to keep the peak low."""
@@ -98,6 +137,7 @@ class Preprocess:
         for index in range(len(Slots._fields) + self._with_surfaces):
             if needed <= arrays[index].size:
                 continue
+            self.generation += 1
             dtype = arrays[index].dtype
             if filled == 0:
                 arrays[index] = device.empty((0,), dtype)

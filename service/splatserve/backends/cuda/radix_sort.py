@@ -71,8 +71,11 @@ class RadixSort:
 
         `kept` is uint32 [1], and receives how many of the results' `size` rows are filled.
         """
-        positions = self._reserved(size).positions
-        return self._run((keys.rows(0, size), positions.rows(0, size)), kept, 32, compact=True)
+        return self._run((keys.rows(0, size), self.sorted_positions(size)), kept, 32, compact=True)
+
+    def sorted_positions(self, size: int) -> DeviceArray:
+        """Where `sort_compacting` leaves its positions: its passes are even in number."""
+        return self._reserved(size).positions.rows(0, size)
 
     def _reserved(self, capacity: int) -> "_Scratch":
         if self._scratch is None or capacity > self._scratch.capacity:
