@@ -72,7 +72,19 @@ def _record_device(device, recording, monkeypatch):
 
     for kind in ("launch", "upload", "download", "copy", "synchronize"):
         monkeypatch.setattr(device, kind, recorded(kind, getattr(device, kind)))
-    find_kernel = device.kernel
+    find_kernel, capture_graph = device.kernel, device.capture
+
+    def capture(work):
+        """A graph's launches are recorded whenever it is replayed."""
+        start = len(recording.events)
+        graph = capture_graph(work)
+        captured, recording.events[start:] = recording.events[start:], []
+
+        def replay():
+            recording.events.extend(captured)
+            graph()
+
+        return replay
 
     def kernel(source, name, defines):
         found = find_kernel(source, name, defines)
@@ -80,6 +92,7 @@ def _record_device(device, recording, monkeypatch):
         return found
 
     monkeypatch.setattr(device, "kernel", kernel)
+    monkeypatch.setattr(device, "capture", capture)
 
 
 def _recording_session(recording):

@@ -1,10 +1,10 @@
 """One frame's work on the render thread: place the camera, run generators, render."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from splatserve.backends.interface import Backend, Draw, Rendering
+from splatserve.backends.interface import Backend, Draw, FinalBatch, Rendering
 from splatserve.engine.model import Model
 from splatserve.engine.placement import placed
 from splatserve.generators.feeds import Situation
@@ -78,15 +78,16 @@ def _batches(
     models: Models,
     view: View,
     after_run: Callable[[], None],
-) -> Iterator[list[Draw]]:
+) -> Iterator[Sequence[Draw]]:
     """The instances in order, split only where a run would overwrite splats not yet read."""
-    options, time_seconds = request.options, request.shot.time_seconds
+    options = request.options
     batch: list[Draw] = []
     in_batch: set[Generator] = set()
     rows = 0
     for index, instance in enumerate(instances):
         model = models[instance.model]
         if (generator := model.generator) is not None:
+            time_seconds = instance.local_time_seconds(request.shot.time_seconds)
             feeds = generator.feeds(
                 Situation(view, instance.model_to_world, options.near, options.far, time_seconds)
             )
@@ -104,4 +105,4 @@ def _batches(
         rows += model.splats.capacity
         _check_splat_limit(rows)  # again, now that rows whose number varies are known
         batch.append(Draw(model.splats, instance))
-    yield batch
+    yield FinalBatch(batch)

@@ -467,7 +467,7 @@ class ModelInfo(_message.Message):
     memory_bytes: _builtins.int
     """The size of its splats and weights, which counts against the server's budget."""
     @_builtins.property
-    def bounds(self) -> Global___Bounds:
+    def bounds(self) -> _scene_pb2.Bounds:
         """The box around the bulk of the splats, without strays."""
 
     @_builtins.property
@@ -499,7 +499,7 @@ class ModelInfo(_message.Message):
         color_precision: _builtins.str = ...,
         dynamic: _builtins.bool = ...,
         antialiased: _builtins.bool = ...,
-        bounds: Global___Bounds | None = ...,
+        bounds: _scene_pb2.Bounds | None = ...,
         up: _abc.Iterable[_builtins.float] | None = ...,
         memory_bytes: _builtins.int = ...,
         default_camera: _scene_pb2.Camera | None = ...,
@@ -513,36 +513,6 @@ class ModelInfo(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ModelInfo: _TypeAlias = ModelInfo  # noqa: Y015
-
-@_typing.final
-class Bounds(_message.Message):
-    """An axis-aligned box in a model's frame."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    LOWER_FIELD_NUMBER: _builtins.int
-    UPPER_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def lower(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """The least x, y and z."""
-
-    @_builtins.property
-    def upper(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """The greatest x, y and z."""
-
-    def __init__(
-        self,
-        *,
-        lower: _abc.Iterable[_builtins.float] | None = ...,
-        upper: _abc.Iterable[_builtins.float] | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lower", b"lower", "upper", b"upper"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Bounds: _TypeAlias = Bounds  # noqa: Y015
 
 @_typing.final
 class GeneratorInfo(_message.Message):

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -17,6 +18,38 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _Lens:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _LensEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Lens.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    LENS_UNSPECIFIED: _Lens.ValueType  # 0
+    """In a request, a pinhole."""
+    LENS_PINHOLE: _Lens.ValueType  # 1
+    """Perspective, with OpenCV's distortion if there is any."""
+    LENS_FISHEYE: _Lens.ValueType  # 2
+    """OpenCV's fisheye, which also sees beside and behind the camera. Depth is distance."""
+    LENS_ORTHOGRAPHIC: _Lens.ValueType  # 3
+    """Parallel projection. `fx` and `fy` are pixels per unit of length."""
+    LENS_EQUIRECTANGULAR: _Lens.ValueType  # 4
+    """The whole sphere, from a size and a pose alone. Depth is distance."""
+
+class Lens(_Lens, metaclass=_LensEnumTypeWrapper):
+    """How camera space maps to the image."""
+
+LENS_UNSPECIFIED: Lens.ValueType  # 0
+"""In a request, a pinhole."""
+LENS_PINHOLE: Lens.ValueType  # 1
+"""Perspective, with OpenCV's distortion if there is any."""
+LENS_FISHEYE: Lens.ValueType  # 2
+"""OpenCV's fisheye, which also sees beside and behind the camera. Depth is distance."""
+LENS_ORTHOGRAPHIC: Lens.ValueType  # 3
+"""Parallel projection. `fx` and `fy` are pixels per unit of length."""
+LENS_EQUIRECTANGULAR: Lens.ValueType  # 4
+"""The whole sphere, from a size and a pose alone. Depth is distance."""
+Global___Lens: _TypeAlias = Lens  # noqa: Y015
 
 @_typing.final
 class Scene(_message.Message):
@@ -50,27 +83,98 @@ class Instance(_message.Message):
 
     MODEL_FIELD_NUMBER: _builtins.int
     MODEL_TO_WORLD_FIELD_NUMBER: _builtins.int
+    TIME_OFFSET_SECONDS_FIELD_NUMBER: _builtins.int
+    SPEED_FIELD_NUMBER: _builtins.int
+    SPLAT_SCALE_FIELD_NUMBER: _builtins.int
+    OPACITY_SCALE_FIELD_NUMBER: _builtins.int
+    MAX_SH_DEGREE_FIELD_NUMBER: _builtins.int
+    CROP_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """The name under which the server knows the model."""
+    time_offset_seconds: _builtins.float
+    """The instance's time is `time_offset_seconds + speed * time_seconds`."""
+    speed: _builtins.float
+    """How fast the instance's time runs; 0 freezes it. Default: 1."""
+    splat_scale: _builtins.float
+    """Resizes each splat about its own centre. Default: 1."""
+    opacity_scale: _builtins.float
+    """Multiplies each splat's opacity. Default: 1."""
+    max_sh_degree: _builtins.int
+    """Spherical harmonics above this degree, 0 to 3, are left out. Default: 3."""
     @_builtins.property
     def model_to_world(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """An invertible affine 4x4 matrix for column vectors, as 16 numbers, row by row.
         Default: the identity.
         """
 
+    @_builtins.property
+    def crop(self) -> Global___Bounds:
+        """Only splats whose centres are in this box, in the model's own frame, are drawn. Default: all."""
+
     def __init__(
         self,
         *,
         model: _builtins.str = ...,
         model_to_world: _abc.Iterable[_builtins.float] | None = ...,
+        time_offset_seconds: _builtins.float = ...,
+        speed: _builtins.float | None = ...,
+        splat_scale: _builtins.float | None = ...,
+        opacity_scale: _builtins.float | None = ...,
+        max_sh_degree: _builtins.int | None = ...,
+        crop: Global___Bounds | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_sh_degree", b"_max_sh_degree", "_opacity_scale", b"_opacity_scale", "_speed", b"_speed", "_splat_scale", b"_splat_scale", "crop", b"crop", "max_sh_degree", b"max_sh_degree", "opacity_scale", b"opacity_scale", "speed", b"speed", "splat_scale", b"splat_scale"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_sh_degree", b"_max_sh_degree", "_opacity_scale", b"_opacity_scale", "_speed", b"_speed", "_splat_scale", b"_splat_scale", "crop", b"crop", "max_sh_degree", b"max_sh_degree", "model", b"model", "model_to_world", b"model_to_world", "opacity_scale", b"opacity_scale", "speed", b"speed", "splat_scale", b"splat_scale", "time_offset_seconds", b"time_offset_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__max_sh_degree: _TypeAlias = _typing.Literal["max_sh_degree"]  # noqa: Y015
+    _WhichOneofArgType__max_sh_degree: _TypeAlias = _typing.Literal["_max_sh_degree", b"_max_sh_degree"]  # noqa: Y015
+    _WhichOneofReturnType__opacity_scale: _TypeAlias = _typing.Literal["opacity_scale"]  # noqa: Y015
+    _WhichOneofArgType__opacity_scale: _TypeAlias = _typing.Literal["_opacity_scale", b"_opacity_scale"]  # noqa: Y015
+    _WhichOneofReturnType__speed: _TypeAlias = _typing.Literal["speed"]  # noqa: Y015
+    _WhichOneofArgType__speed: _TypeAlias = _typing.Literal["_speed", b"_speed"]  # noqa: Y015
+    _WhichOneofReturnType__splat_scale: _TypeAlias = _typing.Literal["splat_scale"]  # noqa: Y015
+    _WhichOneofArgType__splat_scale: _TypeAlias = _typing.Literal["_splat_scale", b"_splat_scale"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_sh_degree) -> _WhichOneofReturnType__max_sh_degree | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__opacity_scale) -> _WhichOneofReturnType__opacity_scale | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__speed) -> _WhichOneofReturnType__speed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__splat_scale) -> _WhichOneofReturnType__splat_scale | None: ...
+
+Global___Instance: _TypeAlias = Instance  # noqa: Y015
+
+@_typing.final
+class Bounds(_message.Message):
+    """An axis-aligned box."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LOWER_FIELD_NUMBER: _builtins.int
+    UPPER_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def lower(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The corner with the least x, y and z."""
+
+    @_builtins.property
+    def upper(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The corner with the greatest x, y and z."""
+
+    def __init__(
+        self,
+        *,
+        lower: _abc.Iterable[_builtins.float] | None = ...,
+        upper: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "model_to_world", b"model_to_world"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lower", b"lower", "upper", b"upper"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Instance: _TypeAlias = Instance  # noqa: Y015
+Global___Bounds: _TypeAlias = Bounds  # noqa: Y015
 
 @_typing.final
 class Camera(_message.Message):
@@ -94,6 +198,8 @@ class Camera(_message.Message):
     TARGET_FIELD_NUMBER: _builtins.int
     UP_FIELD_NUMBER: _builtins.int
     FOV_Y_DEGREES_FIELD_NUMBER: _builtins.int
+    LENS_FIELD_NUMBER: _builtins.int
+    DISTORTION_FIELD_NUMBER: _builtins.int
     width: _builtins.int
     """Image width in pixels; goes with `height`. Default: 1280."""
     height: _builtins.int
@@ -107,7 +213,9 @@ class Camera(_message.Message):
     cy: _builtins.float
     """Principal point, in pixels from the top edge. Default: the centre."""
     fov_y_degrees: _builtins.float
-    """Vertical field of view, in place of `fx` and `fy`. Default: 50."""
+    """Vertical field of view, in place of `fx` and `fy`. Default: 50, or 180 for a fisheye."""
+    lens: Global___Lens.ValueType
+    """Default: a pinhole."""
     @_builtins.property
     def world_to_camera(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """An invertible affine 4x4 matrix for column vectors, as 16 numbers, row by row."""
@@ -124,6 +232,12 @@ class Camera(_message.Message):
     def up(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """The world direction that points up in the image. Default: the first model's up axis."""
 
+    @_builtins.property
+    def distortion(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """OpenCV's coefficients. A pinhole takes k1 k2 p1 p2, then optionally k3, and then k4 k5 k6.
+        A fisheye takes k1 k2 k3 k4. Default: none.
+        """
+
     def __init__(
         self,
         *,
@@ -138,10 +252,12 @@ class Camera(_message.Message):
         target: _abc.Iterable[_builtins.float] | None = ...,
         up: _abc.Iterable[_builtins.float] | None = ...,
         fov_y_degrees: _builtins.float | None = ...,
+        lens: Global___Lens.ValueType = ...,
+        distortion: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cx", b"_cx", "_cy", b"_cy", "_fov_y_degrees", b"_fov_y_degrees", "_fx", b"_fx", "_fy", b"_fy", "_height", b"_height", "_width", b"_width", "cx", b"cx", "cy", b"cy", "fov_y_degrees", b"fov_y_degrees", "fx", b"fx", "fy", b"fy", "height", b"height", "width", b"width"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cx", b"_cx", "_cy", b"_cy", "_fov_y_degrees", b"_fov_y_degrees", "_fx", b"_fx", "_fy", b"_fy", "_height", b"_height", "_width", b"_width", "cx", b"cx", "cy", b"cy", "eye", b"eye", "fov_y_degrees", b"fov_y_degrees", "fx", b"fx", "fy", b"fy", "height", b"height", "target", b"target", "up", b"up", "width", b"width", "world_to_camera", b"world_to_camera"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cx", b"_cx", "_cy", b"_cy", "_fov_y_degrees", b"_fov_y_degrees", "_fx", b"_fx", "_fy", b"_fy", "_height", b"_height", "_width", b"_width", "cx", b"cx", "cy", b"cy", "distortion", b"distortion", "eye", b"eye", "fov_y_degrees", b"fov_y_degrees", "fx", b"fx", "fy", b"fy", "height", b"height", "lens", b"lens", "target", b"target", "up", b"up", "width", b"width", "world_to_camera", b"world_to_camera"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cx: _TypeAlias = _typing.Literal["cx"]  # noqa: Y015
     _WhichOneofArgType__cx: _TypeAlias = _typing.Literal["_cx", b"_cx"]  # noqa: Y015

@@ -1,16 +1,12 @@
 """The messages of frame.proto."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import TypeVar
 
-from splatserve.scene.errors import InvalidArgumentError
 from splatserve.scene.frame import Frame, FrameStats, Image, PixelFormat
 from splatserve.scene.request import Encoding, Output
 from splatserve.v1 import frame_pb2
+from splatserve.wire.enums import read_enum
 from splatserve.wire.scene import read_camera, write_camera
-
-_Member = TypeVar("_Member")
 
 _ENCODINGS = {
     Encoding.JPEG: frame_pb2.IMAGE_ENCODING_JPEG,
@@ -26,7 +22,7 @@ _STATS = [field.name for field in dataclasses.fields(FrameStats)]
 def read_output(message: frame_pb2.Output) -> Output:
     unspecified = message.encoding == frame_pb2.IMAGE_ENCODING_UNSPECIFIED
     return Output(
-        Output.encoding if unspecified else _read_enum(message.encoding, _ENCODINGS, "encoding"),
+        Output.encoding if unspecified else read_enum(message.encoding, _ENCODINGS, "encoding"),
         quality=message.quality if message.HasField("quality") else Output.quality,
     )
 
@@ -56,10 +52,10 @@ def fill_frame(message: frame_pb2.Frame, frame: Frame) -> None:
 def _read_image(message: frame_pb2.Image) -> Image:
     return Image(
         data=message.data,
-        encoding=_read_enum(message.encoding, _ENCODINGS, "encoding"),
+        encoding=read_enum(message.encoding, _ENCODINGS, "encoding"),
         width=message.width,
         height=message.height,
-        pixel_format=_read_enum(message.pixel_format, _PIXEL_FORMATS, "pixel_format"),
+        pixel_format=read_enum(message.pixel_format, _PIXEL_FORMATS, "pixel_format"),
         key_frame=message.key_frame,
     )
 
@@ -71,12 +67,3 @@ def _fill_image(message: frame_pb2.Image, image: Image) -> None:
     message.height = image.height
     message.pixel_format = _PIXEL_FORMATS[image.pixel_format]
     message.key_frame = image.key_frame
-
-
-def _read_enum(number: int, numbers: Mapping[_Member, int], field: str) -> _Member:
-    """Protobuf lets any number through, such as one from a newer version of the contract."""
-    for member, known in numbers.items():
-        if known == number:
-            return member
-    choices = ", ".join(f"{known} ({member})" for member, known in numbers.items())
-    raise InvalidArgumentError(f"must be one of {choices}, not {number}", field)

@@ -4,7 +4,6 @@ from dataclasses import asdict
 
 from splatserve.scene.errors import InvalidArgumentError, within
 from splatserve.scene.info import (
-    Bounds,
     Detection,
     GeneratorInfo,
     InputInfo,
@@ -18,7 +17,7 @@ from splatserve.scene.splats import ColorMode
 from splatserve.scene.upload import MAX_FILES, UploadFile, UploadHeader
 from splatserve.scene.values import vector3
 from splatserve.v1 import model_service_pb2 as pb2
-from splatserve.wire.scene import check_count, read_camera, write_camera
+from splatserve.wire.scene import check_count, read_bounds, read_camera, write_camera
 
 _STATE_NUMBERS = {
     ModelState.UNLOADED: pb2.MODEL_STATE_UNLOADED,
@@ -50,7 +49,6 @@ def write_model_info(info: ModelInfo) -> pb2.ModelInfo:
 
 
 def read_model_info(message: pb2.ModelInfo) -> ModelInfo:
-    bounds = message.bounds
     return ModelInfo(
         name=message.name,
         version=message.version,
@@ -62,7 +60,7 @@ def read_model_info(message: pb2.ModelInfo) -> ModelInfo:
         color_precision=message.color_precision,
         dynamic=message.dynamic,
         antialiased=message.antialiased,
-        bounds=Bounds(vector3(bounds.lower[:], "lower"), vector3(bounds.upper[:], "upper")),
+        bounds=read_bounds(message.bounds),
         up=vector3(message.up[:], "up"),
         memory_bytes=message.memory_bytes,
         default_camera=read_camera(message.default_camera),

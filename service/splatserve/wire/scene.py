@@ -10,9 +10,19 @@ from numpy.typing import ArrayLike
 from splatserve.scene import limits
 from splatserve.scene.camera import Camera
 from splatserve.scene.errors import InvalidArgumentError, LimitExceededError, within
+from splatserve.scene.info import Bounds
+from splatserve.scene.lens import Lens
 from splatserve.scene.request import Instance, RenderOptions, Scene
-from splatserve.scene.values import IDENTITY
+from splatserve.scene.values import IDENTITY, vector3
 from splatserve.v1 import scene_pb2
+from splatserve.wire.enums import read_enum
+
+_LENSES = {
+    Lens.PINHOLE: scene_pb2.LENS_PINHOLE,
+    Lens.FISHEYE: scene_pb2.LENS_FISHEYE,
+    Lens.ORTHOGRAPHIC: scene_pb2.LENS_ORTHOGRAPHIC,
+    Lens.EQUIRECTANGULAR: scene_pb2.LENS_EQUIRECTANGULAR,
+}
 
 
 def read_scene(message: scene_pb2.Scene) -> Scene:
@@ -20,8 +30,7 @@ def read_scene(message: scene_pb2.Scene) -> Scene:
     instances = []
     for index, instance in enumerate(message.instances):
         with within(f"instances[{index}]"):
-            model_to_world = list(instance.model_to_world) or IDENTITY
-            instances.append(Instance(instance.model, model_to_world=model_to_world))
+            instances.append(_read_instance(instance))
     return Scene(instances)
 
 
@@ -29,10 +38,33 @@ def write_scene(scene: Scene) -> scene_pb2.Scene:
     return scene_pb2.Scene(instances=map(_write_instance, scene.instances))
 
 
+def read_bounds(message: scene_pb2.Bounds) -> Bounds:
+    return Bounds(vector3(list(message.lower), "lower"), vector3(list(message.upper), "upper"))
+
+
+def write_bounds(bounds: Bounds) -> scene_pb2.Bounds:
+    return scene_pb2.Bounds(lower=bounds.lower, upper=bounds.upper)
+
+
+def _read_instance(message: scene_pb2.Instance) -> Instance:
+    given = _given_fields(message) | {"model": message.model}
+    if "crop" in given:
+        with within("crop"):
+            given["crop"] = read_bounds(message.crop)
+    return Instance(**given)
+
+
 def _write_instance(instance: Instance) -> scene_pb2.Instance:
     placed = instance.model_to_world is not IDENTITY
     return scene_pb2.Instance(
-        model=instance.model, model_to_world=_flat(instance.model_to_world) if placed else None
+        model=instance.model,
+        model_to_world=_flat(instance.model_to_world) if placed else None,
+        time_offset_seconds=instance.time_offset_seconds,
+        speed=instance.speed,
+        splat_scale=instance.splat_scale,
+        opacity_scale=instance.opacity_scale,
+        max_sh_degree=instance.max_sh_degree,
+        crop=instance.crop and write_bounds(instance.crop),
     )
 
 
@@ -41,6 +73,8 @@ def read_camera(message: scene_pb2.Camera) -> Camera:
     for side, other in (("width", "height"), ("height", "width")):
         if other in given and side not in given:
             raise InvalidArgumentError(f"must be given along with {other}", side)
+    if "lens" in given:
+        given["lens"] = read_enum(message.lens, _LENSES, "lens")
     return Camera(**given)
 
 
@@ -57,6 +91,8 @@ def write_camera(camera: Camera) -> scene_pb2.Camera:
         eye=_flat(camera.eye),
         target=_flat(camera.target),
         up=_flat(camera.up),
+        lens=_LENSES[camera.lens],
+        distortion=_flat(camera.distortion),
     )
 
 
