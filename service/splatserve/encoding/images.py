@@ -6,6 +6,7 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
+from splatserve.encoding.png import encode_png
 from splatserve.scene.errors import InvalidArgumentError, LimitExceededError
 from splatserve.scene.frame import Image
 from splatserve.scene.request import Encoding, Output
@@ -39,7 +40,7 @@ def encode_image(pixels: NDArray[np.uint8], output: Output) -> Image:
         case Encoding.JPEG:
             data = _jpeg(pixels, output.quality)
         case Encoding.PNG:
-            data = _with_pillow(pixels, "PNG", compress_level=1)
+            data = encode_png(pixels)
         case Encoding.WEBP:
             data = _with_pillow(pixels, "WEBP", quality=output.quality, method=0)
         case Encoding.RAW:
