@@ -142,7 +142,7 @@ def test_a_huge_message_is_shortened_and_keeps_its_status(backend, client, lette
 def test_an_unforeseen_exception_fails_one_call_and_keeps_its_text_private(
     engine, client, monkeypatch, caplog, raised, seen
 ):
-    def broken(request):
+    def broken(request, **options):
         raise raised("private detail")
 
     with monkeypatch.context() as patch:
