@@ -9,11 +9,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from splatserve.formats.registry import read_splats
 from splatserve.scene.camera import View
+from splatserve.scene.info import Bounds
+from splatserve.scene.occluder import Occluder
 from splatserve.scene.request import Instance, RenderOptions
 from splatserve.scene.splats import ColorMode, Splats
 from tests.support import reference
+from tests.support.lenses import VIEWS, finite_differences, pixel_of, toward
 from tests.support.pictures import load_frame, load_gsplat_case, psnr
 from tests.support.reference import Layer, render
+from tests.support.reference.lenses import sight
 from tests.support.scenes import front_view, random_splats
 
 # The optical axis passes through the sample point of pixel (row 10, column 10).
@@ -65,6 +69,11 @@ def test_a_pixel_stops_without_the_splat_that_would_fill_it():
     assert_allclose(render(splats, VIEW).color[AXIS], (0.99 + 0.009, 0, 0))
 
 
+def test_the_second_of_two_opaque_splats_finishes_a_pixel():
+    splats = balls(ball(z=1, opacity=1), ball(z=2, opacity=1, color=GREEN))
+    assert_allclose(render(splats, VIEW).color[AXIS], (0.99, 0, 0))
+
+
 @pytest.mark.parametrize(
     "rows",
     [
@@ -113,6 +122,38 @@ def test_harmonics_are_evaluated_in_the_frame_of_the_model():
     assert_allclose(frame.color[AXIS] / 0.6, (0.5 - 0.4886025119029199, 0.5, 0.5))
 
 
+@pytest.mark.parametrize("lens", VIEWS)
+def test_lenses_agree_with_known_projections_and_their_finite_differences(lens):
+    view = VIEWS[lens]
+    points = [toward(degrees, 33 * degrees) for degrees in range(0, 33, 4)]
+    seen = sight(points, view)
+    assert_allclose(seen.center, [pixel_of(point, view) for point in points], rtol=0, atol=1e-9)
+    jacobians = [finite_differences(lambda at: pixel_of(at, view), point) for point in points]
+    assert_allclose(seen.jacobian, jacobians, rtol=0, atol=1e-6)
+
+
+def test_ids_normals_and_straight_colour():
+    disc = [0, 0, 3, 0.5, 0.04, 0, 0.03, 0.04, 0, 0.04, *GREEN]  # thinnest along (1, 0, -1)
+    frame = render([Layer(balls(ball(z=2, opacity=0.2))), Layer(balls(disc))], VIEW)
+    normal = 0.2 * np.array([0, 0, -1]) + 0.4 * np.array([1, 0, -1]) / math.sqrt(2)
+    assert_allclose(frame.normals[AXIS], normal / np.linalg.norm(normal), atol=1e-4)
+    assert_array_equal(frame.rgba8[AXIS], (85, 170, 0, 153))
+    assert frame.instance_ids[AXIS] == 2
+
+
+def test_an_occluder_hides_splats_at_its_depth_and_replaces_the_background():
+    wall = Occluder(np.full((21, 21), 3.0), np.full((21, 21, 3), (0, 0, 255), np.uint8))
+    frame = render(balls(ball(z=2), ball(z=3, color=GREEN)), VIEW, occluder=wall)
+    assert_allclose(frame.color[AXIS], (0.6, 0, 0.4))
+
+
+def test_an_instance_scales_and_crops_its_splats():
+    crop = Bounds((0, 0, 0), (1, 1, 1))
+    instance = Instance("ball", splat_scale=2, opacity_scale=0.5, crop=crop)
+    frame = render([Layer(balls(ball(), ball(z=1.001)), instance)], VIEW)
+    assert_allclose(frame.alpha, render(balls(ball(variance=0.16, opacity=0.3)), VIEW).alpha)
+
+
 def test_the_harmonic_basis_is_orthonormal():
     heights, weights = np.polynomial.legendre.leggauss(4)  # with 8 angles, exact to degree 7
     z, angle = (grid.ravel() for grid in np.meshgrid(heights, np.arange(8) * math.tau / 8))
@@ -125,7 +166,7 @@ def test_the_harmonic_basis_is_orthonormal():
 def test_the_picture_does_not_depend_on_the_batch_size(monkeypatch):
     splats, view = random_splats(600, seed=1, sigma_range=(0.1, 0.5)), front_view(24, 16)
     whole = render(splats, view)
-    monkeypatch.setattr(reference, "_PAIRS_PER_BATCH", 100)
+    monkeypatch.setattr(reference.blending, "_PAIRS_PER_BATCH", 100)
     assert whole.alpha.max() > 0.999
     assert_array_equal(render(splats, view).color, whole.color)
 
