@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from splatserve.scene import limits
 from splatserve.scene.camera import Camera, View
 from splatserve.scene.info import Bounds
-from splatserve.scene.lens import Lens
+from splatserve.scene.lens import Lens, framing_slopes
 from splatserve.scene.values import Float64s, Vector3, whole
 
 DEFAULT_FOV_Y_DEGREES = 50.0
@@ -70,10 +70,14 @@ def resolve_view(camera: Camera, subject: Callable[[], tuple[Bounds, Vector3]]) 
     """
     subject = functools.cache(subject)
     view = _posed(camera, subject)
-    if camera.lens is Lens.ORTHOGRAPHIC and camera.fx is None and camera.fy is None:
+    if _scale_is_open(camera):
         scale = _fitting_scale(subject()[0], view)
         return replace(view, fx=scale, fy=scale)
     return view
+
+
+def _scale_is_open(camera: Camera) -> bool:
+    return camera.lens is Lens.ORTHOGRAPHIC and camera.fx is None and camera.fy is None
 
 
 def _posed(camera: Camera, subject: Callable[[], tuple[Bounds, Vector3]]) -> View:
@@ -109,10 +113,11 @@ def orbit(bounds: Bounds, up: Vector3, camera: Camera, count: int) -> list[Camer
         orientation = start[:3, :3]
         distance = max(_fitting_distance(bounds, target, orientation @ t, view) for t in turns)
         start = _rigid(orientation, np.array([0, 0, distance]) - orientation @ target)
-    return [
-        replace(view, world_to_camera=start @ _rigid(turn, target - turn @ target)).to_camera()
-        for turn in turns
-    ]
+    views = [replace(view, world_to_camera=start @ _rigid(t, target - t @ target)) for t in turns]
+    if _scale_is_open(camera):
+        scale = min(_fitting_scale(bounds, each) for each in views)
+        views = [replace(each, fx=scale, fy=scale) for each in views]
+    return [each.to_camera() for each in views]
 
 
 def _finite_sample(geometry: NDArray[Any], indices: NDArray[np.intp]) -> Float64s:
@@ -167,7 +172,7 @@ def _focal_length(camera: Camera) -> float:
 def _fitting_scale(bounds: Bounds, view: View) -> float:
     """The pixels per unit at which an orthographic view has the whole box in it."""
     corners = _corners(bounds) @ view.world_to_camera[:2, :3].T + view.world_to_camera[:2, 3]
-    reach = (np.abs(corners) / (view.width / 2, view.height / 2)).max()
+    reach = (np.abs(corners) / _room(corners, view)).max()
     return float(_FILL / reach) if reach > 1e-15 else 1.0
 
 
@@ -177,13 +182,23 @@ def _fitting_distance(bounds: Bounds, target: Float64s, orientation: Float64s, l
     if not corners.any():
         return 1.0  # a point has no size to fit
     if lens.lens is Lens.ORTHOGRAPHIC:  # any distance outside the box gives the same picture
-        return float(2 * np.linalg.norm(corners, axis=1).max())
-    size, principal = np.array([lens.width, lens.height]), np.array([lens.cx, lens.cy])
-    # The target lands on the principal point, so the room differs from side to side. That point
-    # may even lie outside the picture, where no distance would do.
-    room = np.maximum(np.where(corners[:, :2] < 0, principal, size - principal), 0.05 * size)
-    depths = np.abs(corners[:, :2]) * (lens.fx, lens.fy) / (_FILL * room)
-    return float((np.maximum(depths.max(axis=1), _CLOSEST_DEPTH) - corners[:, 2]).max())
+        return float(2 * np.linalg.norm(corners, axis=1).max() + _CLOSEST_DEPTH)
+    offsets = corners[:, :2]
+    # The depths at which a plain pinhole would show each corner at the picture's edge.
+    plain = (np.abs(offsets) * (lens.fx, lens.fy) / (_FILL * _room(offsets, lens))).max(axis=1)
+    sideways = np.linalg.norm(offsets[plain > 0], axis=1)
+    depths = np.zeros_like(plain)
+    slopes = framing_slopes(lens.lens, lens.distortion, sideways / plain[plain > 0])
+    depths[plain > 0] = sideways / slopes
+    return float((np.maximum(depths, _CLOSEST_DEPTH) - corners[:, 2]).max())
+
+
+def _room(offsets: Float64s, view: View) -> Float64s:
+    """The pixels from the principal point to the picture's edges, on the side of each offset."""
+    size, principal = np.array([view.width, view.height]), np.array([view.cx, view.cy])
+    # That point may even lie outside the picture, where nothing would fit.
+    room: Float64s = np.maximum(np.where(offsets < 0, principal, size - principal), 0.05 * size)
+    return room
 
 
 def _front_direction(up: Float64s) -> Float64s:

@@ -10,7 +10,7 @@ from numpy.polynomial import Polynomial
 from numpy.typing import ArrayLike
 
 from splatserve.scene.errors import InvalidArgumentError
-from splatserve.scene.values import number_array
+from splatserve.scene.values import Float64s, number_array
 
 
 class Lens(enum.StrEnum):
@@ -27,6 +27,8 @@ _COEFFICIENTS = {
 _LARGEST_COEFFICIENT = 1e6
 _WIDEST_RADIUS = 1e3  # a hair short of 90°, where a pinhole ends
 _WIDEST_HELD_ANGLE = math.radians(175)  # straight behind, a fisheye stretches without bound
+_WIDEST_FRAMED_ANGLE = math.radians(60)  # any closer, a wide lens bends a scene out of shape
+_SHORT_OF_FOLD = 0.95
 
 
 class Reach(NamedTuple):
@@ -55,11 +57,10 @@ def checked_distortion(lens: Lens, values: ArrayLike) -> tuple[float, ...]:
 @functools.lru_cache(maxsize=64)
 def pinhole_reach(distortion: tuple[float, ...], image_radius: float) -> Reach:
     """`distortion` has all eight coefficients; `image_radius` is in focal lengths."""
-    k1, k2, p1, p2, k3, k4, k5, k6 = distortion
     r = Polynomial([0, 1])
-    above, below = Polynomial([1, 0, k1, 0, k2, 0, k3]), Polynomial([1, 0, k4, 0, k5, 0, k6])
+    above, below = _radial_factor(distortion)
     # The mapping is one-to-one while both radial rates exceed this bound on the tangential terms.
-    tangential = 6 * math.hypot(p1, p2) * r
+    tangential = 6 * math.hypot(*distortion[2:4]) * r
     outward = (r * above).deriv() * below - r * above * below.deriv() - tangential * below**2
     around = above - tangential * below
     folds_at = min(_first_zero(each, _WIDEST_RADIUS) for each in (outward, around, below))
@@ -68,10 +69,46 @@ def pinhole_reach(distortion: tuple[float, ...], image_radius: float) -> Reach:
 
 @functools.lru_cache(maxsize=64)
 def fisheye_reach(distortion: tuple[float, ...], image_radius: float) -> Reach:
-    k1, k2, k3, k4 = distortion[:4]
-    radius = Polynomial([0, 1, 0, k1, 0, k2, 0, k3, 0, k4])
+    radius = _fisheye_radius(distortion)
     folds_at = _first_zero(radius.deriv(), math.pi)
     return Reach(_first_zero(radius - image_radius, min(folds_at, _WIDEST_HELD_ANGLE)), folds_at)
+
+
+def framing_slopes(lens: Lens, distortion: tuple[float, ...], image_radii: Float64s) -> Float64s:
+    """How far off the axis, per unit of z, a scene may reach to stay within `image_radii`.
+
+    The radii are in focal lengths. Tangential distortion is left to the caller's margin.
+    """
+    if lens is Lens.PINHOLE and not any(distortion):
+        return image_radii
+    angles, radii = _radial_profile(lens, (*distortion, *[0.0] * 8)[:8])
+    slopes: Float64s = np.tan(np.interp(image_radii, radii, angles))
+    return slopes
+
+
+@functools.lru_cache(maxsize=64)
+def _radial_profile(lens: Lens, distortion: tuple[float, ...]) -> tuple[Float64s, Float64s]:
+    """Angles from the axis that are fit for framing, and their image radii, which only rise."""
+    pinhole = lens is Lens.PINHOLE
+    folds_at = (pinhole_reach if pinhole else fisheye_reach)(distortion, 1.0).folds_at
+    fold_angle = math.atan(folds_at) if pinhole else folds_at
+    angles = np.linspace(0, min(_SHORT_OF_FOLD * fold_angle, _WIDEST_FRAMED_ANGLE), 256)
+    if not pinhole:
+        return angles, _fisheye_radius(distortion)(angles)
+    above, below = _radial_factor(distortion)
+    r = np.tan(angles)
+    return angles, r * above(r) / below(r)
+
+
+def _radial_factor(distortion: tuple[float, ...]) -> tuple[Polynomial, Polynomial]:
+    """A pinhole's, as a numerator and a denominator."""
+    k1, k2, _, _, k3, k4, k5, k6 = distortion
+    return Polynomial([1, 0, k1, 0, k2, 0, k3]), Polynomial([1, 0, k4, 0, k5, 0, k6])
+
+
+def _fisheye_radius(distortion: tuple[float, ...]) -> Polynomial:
+    k1, k2, k3, k4 = distortion[:4]
+    return Polynomial([0, 1, 0, k1, 0, k2, 0, k3, 0, k4])
 
 
 def _first_zero(polynomial: Polynomial, limit: float) -> float:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from splatserve.scene.errors import InvalidArgumentError
 from splatserve.scene.values import settle
@@ -22,7 +22,7 @@ class Occluder:
     color: NDArray[np.uint8] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        depth = np.asarray(self.depth)
+        depth = _array(self.depth, "depth")
         if depth.ndim != 2 or depth.dtype.kind != "f":
             raise InvalidArgumentError(
                 f"must be float [height, width], not {_described(depth)}", "depth"
@@ -36,12 +36,19 @@ class Occluder:
         with np.errstate(over="ignore"):
             settle(self, "depth", _frozen(np.where(depth == 0, np.inf, depth).astype(np.float32)))
         if self.color is not None:
-            color = np.array(self.color)
+            color = _array(self.color, "color").copy()
             if color.shape != (*depth.shape, 3) or color.dtype != np.uint8:
                 raise InvalidArgumentError(
                     f"must be uint8 {[*depth.shape, 3]}, not {_described(color)}", "color"
                 )
             settle(self, "color", _frozen(color))
+
+
+def _array(values: ArrayLike, name: str) -> NDArray[Any]:
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise InvalidArgumentError("must be an image, with rows of one length", name) from None
 
 
 def _frozen(array: NDArray[Any]) -> NDArray[Any]:
