@@ -6,7 +6,7 @@ import random
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, nullcontext
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +26,7 @@ REQUEST_ID_KEY = "x-request-id"
 
 _REQUEST_ID = re.compile(r"[A-Za-z0-9._:-]{1,128}")
 _LOGGED_ERROR_LENGTH = 500
+_FIRST_MESSAGE_SECONDS = 1.0
 # A client counts down its own deadline, and may cancel just before the server's copy passes.
 _DEADLINE_SLACK_SECONDS = 0.05
 
@@ -93,10 +94,11 @@ async def handling(context: Context) -> AsyncIterator[Call]:
     logs.request_id.set(call.request_id)
     trailer = ((REQUEST_ID_KEY, call.request_id),)
     context.set_trailing_metadata(trailer)
-    code, error, token_name = "OK", None, ""
+    code, error, token_name, admitted = "OK", None, "", False
     try:
         token_name = authorize(arrival.doorway.config.security, arrival.method, arrival.metadata)
         with arrival.doorway.counting_stream() if arrival.streams else nullcontext():
+            admitted = True
             yield call
     except asyncio.CancelledError:
         code = "DEADLINE_EXCEEDED" if _is_overdue(context) else "CANCELLED"
@@ -109,6 +111,10 @@ async def handling(context: Context) -> AsyncIterator[Call]:
         metrics.call_ended(arrival.method, code, seconds)
         _log_call(arrival.method, code, seconds, call.client, token_name, error)
     if error is not None:
+        if not admitted and arrival.method == "RenderLive":
+            # A refusal that crosses a grpc.aio client's first write reaches it as INTERNAL.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(context.read(), _FIRST_MESSAGE_SECONDS)
         status = rpc_status.to_status(write_status(error))
         await context.abort(status.code, status.details, (*status.trailing_metadata, *trailer))
 
