@@ -32,7 +32,7 @@ class AsyncClient:
         retries: int = DEFAULT_RETRIES,
     ) -> None:
         self._connection = AsyncConnection(Endpoint(address, token, tls, timeout_seconds, retries))
-        self.models = AsyncModels(self._connection.channel, self._connection.endpoint)
+        self.models = AsyncModels(self._connection)
 
     async def render(
         self,

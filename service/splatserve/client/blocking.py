@@ -34,7 +34,7 @@ class Client:
         retries: int = DEFAULT_RETRIES,
     ) -> None:
         self._connection = Connection(Endpoint(address, token, tls, timeout_seconds, retries))
-        self.models = Models(self._connection.channel, self._connection.endpoint)
+        self.models = Models(self._connection)
 
     def render(
         self,

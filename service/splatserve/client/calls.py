@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import grpc
-from google.protobuf.message import Message
 
 from splatserve.client.arguments import (
     SceneLike,
@@ -36,7 +35,7 @@ class Call(Generic[Result]):
     """One request to the RPC named `method`. `model` is what a proxy may route it by."""
 
     method: str
-    request: Message
+    request: Callable[[], object]  # made anew for each try, since an upload's is used up
     read: Callable[[Any], Result]
     model: str = ""
 
@@ -51,7 +50,9 @@ def frame(
     scene, output, options = _checked(scene, output, options)
     shot = Shot(or_default(camera, Camera, "camera"), time_seconds)
     request = wire.write_frame_request(FrameRequest(scene, shot, output, options))
-    return Call("RenderFrame", request, lambda answer: read_frame(answer.frame), first_model(scene))
+    return Call(
+        "RenderFrame", lambda: request, lambda answer: read_frame(answer.frame), first_model(scene)
+    )
 
 
 def batch(
@@ -65,11 +66,11 @@ def batch(
     request = batch_wire.write_batch_request(
         scene, as_cameras(cameras), time_seconds, output, options
     )
-    return Call("RenderBatch", request, batch_wire.read_batch_response, first_model(scene))
+    return Call("RenderBatch", lambda: request, batch_wire.read_batch_response, first_model(scene))
 
 
 def server_info() -> Call[ServerInfo]:
-    return Call("GetServerInfo", pb2.GetServerInfoRequest(), wire.read_server_info)
+    return Call("GetServerInfo", pb2.GetServerInfoRequest, wire.read_server_info)
 
 
 class SequenceCall:

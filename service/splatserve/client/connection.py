@@ -15,6 +15,7 @@ from splatserve.client.endpoint import Endpoint
 from splatserve.scene.errors import InvalidArgumentError
 from splatserve.scene.frame import Frame
 from splatserve.scene.live import LiveUpdate
+from splatserve.v1.model_service_pb2_grpc import ModelServiceStub
 from splatserve.v1.render_service_pb2_grpc import RenderServiceStub
 
 _Stream = TypeVar("_Stream")
@@ -23,8 +24,11 @@ _Stream = TypeVar("_Stream")
 class _Connection:
     def __init__(self, endpoint: Endpoint, api: ModuleType) -> None:
         self.endpoint = endpoint
-        self.channel = endpoint.open_channel(api)
-        self._rpcs_by_method = vars(RenderServiceStub(self.channel))
+        self._channel = endpoint.open_channel(api)
+        self._rpcs_by_method = {
+            **vars(RenderServiceStub(self._channel)),
+            **vars(ModelServiceStub(self._channel)),
+        }
         self._closed = False
 
     def rpc(self, method: str) -> Any:
@@ -47,7 +51,7 @@ class Connection(_Connection):
         attempts = Attempts(self.endpoint, call.model, timeout_seconds)
         while True:
             try:
-                return call.read(self.rpc(call.method)(call.request, **attempts.options()))
+                return call.read(self.rpc(call.method)(call.request(), **attempts.options()))
             except grpc.RpcError as failure:
                 time.sleep(attempts.pause_after(failure))
 
@@ -65,7 +69,7 @@ class Connection(_Connection):
 
     def close(self) -> None:
         self._closed = True
-        self.channel.close()
+        self._channel.close()
 
 
 class AsyncConnection(_Connection):
@@ -76,7 +80,7 @@ class AsyncConnection(_Connection):
         attempts = Attempts(self.endpoint, call.model, timeout_seconds)
         while True:
             try:
-                return call.read(await self.rpc(call.method)(call.request, **attempts.options()))
+                return call.read(await self.rpc(call.method)(call.request(), **attempts.options()))
             except grpc.RpcError as failure:
                 await asyncio.sleep(attempts.pause_after(failure))
 
@@ -95,4 +99,4 @@ class AsyncConnection(_Connection):
 
     async def close(self) -> None:
         self._closed = True
-        await self.channel.close()
+        await self._channel.close()
