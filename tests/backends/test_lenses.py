@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from splatserve.backends.interface import Plane
+from splatserve.scene.camera import View
 from splatserve.scene.lens import Lens
 from splatserve.scene.request import Instance, RenderOptions
 from tests.support.backends import EVERY_PLANE, PSNR_FLOOR, assert_like_reference, draw
@@ -168,3 +169,10 @@ def test_a_camera_among_splats_matches_the_reference(backend, view):
     sheared = [[0, 0.2, 0.9, 0.5], [0, -1.2, 0, 0], [-0.7, 0, 0.3, 0.4], [0, 0, 0, 1]]
     layers = [Layer(splats), Layer(splats, Instance("a", model_to_world=sheared))]
     assert_like_reference(backend, layers, view, RenderOptions(near=0.4), EVERY_PLANE)
+
+
+def test_a_vanishing_distortion_gives_the_plain_pinhole_picture(backend):
+    splats = random_splats(800, seed=4, opacity_range=(0.01, 0.3))
+    plain = View(150, 70, 60.0, 75.0, 100.0, 20.0, np.eye(4))  # from among the splats
+    barely = replace(plain, distortion=(1e-12, 0, 0, 0))
+    assert psnr(draw(backend, splats, barely).color, draw(backend, splats, plain).color) >= 55

@@ -29,9 +29,11 @@ struct Lens<kDistortedPinhole> {
     const Real bent_y = y * gain + 2.0f * p2 * x * y + p1 * (rr + 2.0f * y * y);
 
     // The Jacobian of the distortion, which is symmetric, at the held point.
-    const Real radius = square_root(rr);
+    const Real boxed_x = clamped<Real>(x, frame.min_slope[0], frame.max_slope[0]);
+    const Real boxed_y = clamped<Real>(y, frame.min_slope[1], frame.max_slope[1]);
+    const Real radius = square_root(boxed_x * boxed_x + boxed_y * boxed_y);
     const Real hold = select(radius > frame.held_at, frame.held_at / radius, Real(1.0f));
-    const Real hx = x * hold, hy = y * hold;
+    const Real hx = boxed_x * hold, hy = boxed_y * hold;
     const Gain<Real> held = gain_at(hx * hx + hy * hy, frame.distortion);
     const Real xx = held.value + 2.0f * (held.slope * hx * hx + p1 * hy + 3.0f * p2 * hx);
     const Real yy = held.value + 2.0f * (held.slope * hy * hy + p2 * hx + 3.0f * p1 * hy);
@@ -43,6 +45,6 @@ struct Lens<kDistortedPinhole> {
             scaled<Real>({xx, xy, -(xx * hx + xy * hy)}, frame.fx * inverse_z),
             scaled<Real>({xy, yy, -(xy * hx + yy * hy)}, frame.fy * inverse_z),
             point.z,
-            point.z > 0.0f && radius < frame.folds_at};
+            point.z > 0.0f && rr < frame.folds_at * frame.folds_at};
   }
 };

@@ -89,6 +89,9 @@ def frame_params(view: View, options: RenderOptions) -> NDArray[np.void]:
     if lens in _REACH:
         farthest_corner = math.hypot(max(-low[0], high[0]), max(-low[1], high[1]))
         reach = _REACH[lens](distortion, farthest_corner)
+        # Barrel distortion shows more than a plain pinhole would.
+        widening = max(1.0, reach.held_at / farthest_corner)
+        low, high = [widening * x for x in low], [widening * x for x in high]
     intrinsics = (view.width, view.height, lens, view.fx, view.fy, view.cx, view.cy)
     holds = (low, high, distortion, *reach, math.sin(reach.held_at))
     settings = (options.near, options.far, options.dilation, options.background)

@@ -203,7 +203,7 @@ def _room(offsets: Float64s, view: View) -> Float64s:
 
 def _front_direction(up: Float64s) -> Float64s:
     """The level direction that has +x on its right: the front view in each usual frame."""
-    return _unit(np.cross(up, (1, 0, 0) if abs(up[0]) < 0.9 else (0, 1, 0)))
+    return _unit(_cross(up, (1, 0, 0) if abs(up[0]) < 0.9 else (0, 1, 0)))
 
 
 def _three_quarter_direction(up: Float64s) -> Float64s:
@@ -214,11 +214,11 @@ def _three_quarter_direction(up: Float64s) -> Float64s:
 def _orientation(forward: Float64s, up: Float64s) -> Float64s:
     """The world-to-camera rotation; its rows are the camera's right, down and forward."""
     forward = _unit(forward)
-    right = np.cross(forward, up)
+    right = _cross(forward, up)
     if np.linalg.norm(right) < 1e-6:  # looking straight up or down: as if tilted from the front
-        right = np.cross(forward, -(forward @ up) * _front_direction(up))
+        right = _cross(forward, -(forward @ up) * _front_direction(up))
     right = _unit(right)
-    return np.array([right, np.cross(forward, right), forward])
+    return np.array([right, _cross(forward, right), forward])
 
 
 def _rotation(unit_axis: Float64s, radians: float) -> Float64s:
@@ -231,6 +231,12 @@ def _rigid(rotation: Float64s, translation: Float64s) -> Float64s:
     matrix = np.eye(4)
     matrix[:3, :3], matrix[:3, 3] = rotation, translation
     return matrix
+
+
+def _cross(first: ArrayLike, second: ArrayLike) -> Float64s:
+    """np.cross takes longer than the rest of an empty frame."""
+    (a, b, c), (x, y, z) = np.asarray(first).tolist(), np.asarray(second).tolist()
+    return np.array([b * z - c * y, c * x - a * z, a * y - b * x], np.float64)
 
 
 def _unit(vector: ArrayLike) -> Float64s:

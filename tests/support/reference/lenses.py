@@ -69,7 +69,10 @@ def _distorted(points, view):
     z = points[:, 2]
     slopes = points[:, :2] / z[:, None]
     r = np.linalg.norm(slopes, axis=1)
-    held = slopes * np.minimum(1, hold / r)[:, None]
+    band = np.outer([-GUARD_BAND, 1 + GUARD_BAND], [view.width, view.height])
+    box = (band - (view.cx, view.cy)) / (view.fx, view.fy) * max(1, hold / _guard_radius(view))
+    boxed = np.clip(slopes, *box)
+    held = boxed * np.minimum(1, hold / np.linalg.norm(boxed, axis=1))[:, None]
     bending = np.stack([distort(held + 1j * _STEP * axis).imag / _STEP for axis in np.eye(2)], 2)
     jacobian = _focal(view) @ bending @ _perspective(held, z)
     center = _to_pixels(distort(slopes), view)
