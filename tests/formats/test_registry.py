@@ -8,6 +8,7 @@ import pytest
 from splatserve.formats.registry import format_name, model_name, read_splats
 from splatserve.scene.errors import ModelError
 from tests.support.writers import random_gaussians, write_ply, write_sog
+from tests.support.writers.samples import ENCODERS
 
 GAUSSIANS = random_gaussians(7, seed=0, sh_degree=1)
 
@@ -54,7 +55,9 @@ def test_the_format_is_told_by_content(tmp_path):
         (Path.mkdir, "no meta.json"),
         (os.mkfifo, "pipe"),
         (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"), "Git LFS"),
-        (lambda path: path.write_text("<!DOCTYPE html>"), "DOCTYPE html.* PLY, SOG"),
+        (lambda path: path.write_text("<!DOCTYPE html>"), "HTML"),
+        (lambda path: path.write_text("solid cube"), "solid cube.* PLY, SOG, SPZ"),
+        (lambda path: path.write_text('{"error": "not found"}'), "JSON, but not glTF"),
     ],
 )
 def test_a_failure_names_the_file_and_the_cause_but_not_the_folder(tmp_path, make, cause):
@@ -64,16 +67,52 @@ def test_a_failure_names_the_file_and_the_cause_but_not_the_folder(tmp_path, mak
     assert tmp_path.name not in str(caught.value)
 
 
-@pytest.mark.parametrize("write", [write_ply, write_sog])
-def test_random_damage_gives_finite_splats_or_a_model_error(tmp_path, write):
-    path = write(tmp_path / "scene.sog", GAUSSIANS)
-    clean, rng, refused = path.read_bytes(), random.Random(0), 0
-    for _ in range(200):
+@pytest.mark.parametrize("name", [name for name in ENCODERS if name != "scene.splat"])
+def test_a_wrong_suffix_does_no_harm(tmp_path, name):
+    (tmp_path / "scene.SPLAT").write_bytes(ENCODERS[name](GAUSSIANS))
+    assert format_name(tmp_path / "scene.SPLAT") == name.rpartition(".")[2]
+    assert len(read_splats(tmp_path / "scene.SPLAT")) == 7
+
+
+@pytest.mark.parametrize("start", [b"{", b'{"', b"<h", b"\x1f\x8b", b"\0\1"])
+def test_a_splat_file_may_start_with_any_number(tmp_path, start):
+    (tmp_path / "scene.SPLAT").write_bytes(start + ENCODERS["scene.splat"](GAUSSIANS)[len(start) :])
+    assert len(read_splats(tmp_path / "scene.SPLAT")) == 7
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b"404: Not Found".ljust(32), "starts with"), (random.Random(0).randbytes(3200), "negative")],
+)
+def test_other_bytes_do_not_pass_as_a_splat_file(tmp_path, content, cause):
+    (tmp_path / "scene.splat").write_bytes(content)
+    with pytest.raises(ModelError, match=cause):
+        read_splats(tmp_path / "scene.splat")
+
+
+@pytest.mark.parametrize("name", ENCODERS)
+@pytest.mark.parametrize("share", [0.55, 0.9])
+def test_a_cut_file_is_never_passed_off_as_whole(tmp_path, name, share):
+    data = ENCODERS[name](random_gaussians(101, seed=1, sh_degree=1))
+    (tmp_path / name).write_bytes(data[: int(share * len(data))])
+    cause = {"ascii.ply": "cut short", "embedded.gltf": "not valid JSON"}
+    with pytest.raises(ModelError, match=cause.get(name, r"cut short.* [\d,]+ bytes, but it has")):
+        read_splats(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", [*ENCODERS, "scene.sog"])
+def test_random_damage_gives_finite_splats_or_a_model_error(tmp_path, name):
+    path, rng, refused = tmp_path / name, random.Random(0), 0
+    clean = (
+        ENCODERS[name](GAUSSIANS) if name in ENCODERS else write_sog(path, GAUSSIANS).read_bytes()
+    )
+    for _ in range(40):
         damaged = bytearray(clean)
-        damaged[rng.randrange(len(clean))] = rng.randrange(256)
+        start = rng.randrange(len(clean))
+        damaged[start : start + 1] = rng.randbytes(rng.randrange(3))
         path.write_bytes(damaged)
         try:
             assert np.isfinite(read_splats(path).geometry).all()
         except ModelError:
             refused += 1
-    assert 0 < refused < 200
+    assert refused

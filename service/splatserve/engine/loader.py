@@ -7,6 +7,7 @@ from pathlib import Path
 
 from splatserve.backends.interface import Backend
 from splatserve.device.splats import DeviceSplats
+from splatserve.engine import placement
 from splatserve.engine.catalog import is_generator
 from splatserve.engine.config import EngineConfig
 from splatserve.engine.failures import RecentFailures
@@ -71,7 +72,7 @@ class Loader:
 
     def _load_file(self, name: str, path: Path) -> Model:
         settings = read_settings(path, self._config.settings)
-        splats = registry.read_splats(path)
+        splats = registry.read_splats(path, settings)
         if settings.antialiased is not None:
             splats = replace(splats, antialiased=settings.antialiased)
         with self._device_turn:
@@ -85,7 +86,8 @@ class Loader:
             bounds=measure_bounds(splats.geometry),
             up=settings.up or splats.up,
         )
-        return Model(info, on_device)
+        info = placement.described(replace(info, warnings=splats.warnings), settings)
+        return Model(info, on_device, file_to_model=settings.transform)
 
     def _load_demo(self, name: str) -> Model:
         from splatserve.generators.demo import build_demo  # imports onnx, which is slow
@@ -145,7 +147,9 @@ class Loader:
             generator=generator.describe(),
             warnings=generator.warnings,
         )
-        return Model(info, generator)
+        return Model(
+            placement.described(info, settings), generator, file_to_model=settings.transform
+        )
 
 
 def _describe(

@@ -6,6 +6,7 @@ from splatserve.device.splats import DeviceSplats
 from splatserve.generators.generator import Generator
 from splatserve.generators.prepare.preparer import Prepared
 from splatserve.scene.info import ModelInfo
+from splatserve.scene.values import Matrix4
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,6 +14,7 @@ class Model:
     info: ModelInfo
     source: DeviceSplats | Generator
     prepared: Prepared | None = None  # keeps the files that the session reads in the cache
+    file_to_model: Matrix4 | None = None  # the transform in its settings
 
     @property
     def generator(self) -> Generator | None:

@@ -1,108 +1,152 @@
-"""Binary PLY, as 3D Gaussian Splatting and most trainers after it write it."""
+"""PLY, as 3D Gaussian Splatting and the trainers and editors after it write it."""
 
-import os
-from collections.abc import Sequence
+import math
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
-from numpy.lib.recfunctions import structured_to_unstructured
-from numpy.typing import NDArray
 
-from splatserve.formats.builder import (
-    SH_TERMS,
-    Floats,
-    SplatsBuilder,
-    batches,
-    check_count,
-    sigmoid,
-)
-from splatserve.formats.ply_header import Element, read_header
+from splatserve.formats import codes
+from splatserve.formats.builder import SplatsBuilder
+from splatserve.formats.codes import Floats
+from splatserve.formats.guards import check_count
+from splatserve.formats.ply_body import Body, Rows, columns
+from splatserve.formats.ply_compressed import read_compressed
+from splatserve.formats.ply_header import Element, Header, higher_sh_names, read_header
+from splatserve.formats.ply_hints import read_hints
 from splatserve.scene.errors import ModelError, quoted
 from splatserve.scene.splats import Splats
 
 _POSITION = ("x", "y", "z")
 _BASE_COLOR = ("f_dc_0", "f_dc_1", "f_dc_2")
-_OPACITY = ("opacity",)
+_RGB = ("red", "green", "blue")
 _SCALE = ("scale_0", "scale_1", "scale_2")
 _ROTATION = ("rot_0", "rot_1", "rot_2", "rot_3")
+_CLOUDCOMPARE_PREFIX = re.compile(r"^(scalar_|scal_)+")
 
 
 def read_ply(path: Path) -> Splats:
     with path.open("rb") as file:
-        elements = read_header(file)
-        vertices = _find_vertices(elements)
-        sh_names = _sh_names(vertices)
-        _check_properties(vertices, [*_POSITION, *_OPACITY, *_SCALE, *_ROTATION, *sh_names])
-        check_count(vertices.count)
-        _seek_rows(file, elements, vertices)
+        header = read_header(file)
+        if "vertex" not in header.elements:
+            raise ModelError("it has no vertex element, so it holds no splats")
+        check_count(header.elements["vertex"].count)
+        body, hints = Body(file, header), read_hints(header.comments)
+        read = read_compressed if "chunk" in header.elements else _read_plain
+        builder = read(header, body, flat=hints.flat)
+    return builder.finish(antialiased=hints.antialiased, up=hints.up)
 
-        row_type = vertices.row_type()
-        builder = SplatsBuilder(path.name, vertices.count, len(sh_names) // 3)
-        for batch in batches(vertices.count):
-            count = batch.stop - batch.start
-            data = file.read(count * row_type.itemsize)
-            if len(data) < count * row_type.itemsize:
-                raise ModelError("it shrank while it was read; try again once it is complete")
-            rows = np.frombuffer(data, row_type)
-            builder.add(
-                positions=_columns(rows, _POSITION),
-                opacities=sigmoid(_columns(rows, _OPACITY)[:, 0]),
-                log_scales=_columns(rows, _SCALE),
-                quaternions_wxyz=_columns(rows, _ROTATION),
-                sh=_columns(rows, sh_names).reshape(count, -1, 3),
+
+def _read_plain(header: Header, body: Body, *, flat: bool) -> SplatsBuilder:
+    vertices = header.elements["vertex"] = _without_prefixes(header.elements["vertex"])
+    layout = _Layout.of(vertices, flat=flat)
+    is_linear = _has_linear_color(header, body)
+    all_rows = body.rows(vertices)
+    builder = SplatsBuilder(vertices.count, 1 + len(layout.higher_sh) // 3)
+    opacity_span, scale_span = _Span(), _Span()
+    for rows in all_rows:
+        opacities = columns(rows, [layout.opacity])[:, 0]
+        if layout.opacity == "opacity":
+            opacities = codes.sigmoid(opacity_span.include(opacities))
+        log_scales = scale_span.include(columns(rows, layout.scales))
+        sigmas = np.full((3, len(rows)), codes.FLAT_SIGMA).T
+        sigmas[:, : len(layout.scales)] = np.exp(log_scales, dtype=np.float64)
+        sh = layout.sh(rows)
+        builder.add(
+            positions=columns(rows, _POSITION),
+            opacities=opacities,
+            sigmas=sigmas,
+            quaternions_wxyz=columns(rows, _ROTATION),
+            sh=codes.srgb_from_linear(sh) if is_linear else sh,
+        )
+
+    if is_linear:
+        builder.warnings.append(codes.LINEAR_COLOR_WARNING)
+    if 0 <= opacity_span.lowest < opacity_span.highest <= 1:
+        builder.warnings.append(
+            "every opacity is between 0 and 1, so they may be activated already; "
+            "they are read as logits, which is what a PLY holds"
+        )
+    if 0 < scale_span.lowest <= scale_span.highest:
+        builder.warnings.append(
+            "every scale is positive, so they may be activated already; "
+            "they are read as logarithms, which is what a PLY holds"
+        )
+    return builder
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """The properties that hold the attributes for which writers have several ways."""
+
+    opacity: str
+    scales: tuple[str, ...]
+    base_color: tuple[str, ...]
+    higher_sh: tuple[str, ...]
+
+    @classmethod
+    def of(cls, vertices: Element, *, flat: bool) -> "_Layout":
+        types = vertices.scalars
+        if types.keys().isdisjoint(_SCALE + _ROTATION):
+            raise ModelError(
+                "it has no scale_0 or rot_0 properties, so it is a point cloud or a mesh; "
+                "use the PLY that a splat trainer wrote"
             )
-    return builder.finish()
-
-
-def _find_vertices(elements: list[Element]) -> Element:
-    by_name = {element.name: element for element in elements}
-    if "chunk" in by_name:
-        raise ModelError(
-            "it is a PlayCanvas compressed PLY, which is not supported; "
-            "convert it to a standard PLY or to SOG"
+        has_rgb = all(types.get(name) == np.uint8 for name in _RGB)
+        layout = cls(
+            opacity="opacity_linear" if "opacity_linear" in types else "opacity",
+            scales=_SCALE if "scale_2" in types and not flat else _SCALE[:2],
+            base_color=_RGB if has_rgb and types.keys().isdisjoint(_BASE_COLOR) else _BASE_COLOR,
+            higher_sh=higher_sh_names(types),
         )
-    if "vertex" not in by_name:
-        raise ModelError("it has no vertex element, so it holds no splats")
-    return by_name["vertex"]
+        floats = [*_POSITION, layout.opacity, *layout.scales, *_ROTATION, *layout.higher_sh]
+        _require_floats(vertices, floats if layout.base_color is _RGB else [*floats, *_BASE_COLOR])
+        return layout
+
+    def sh(self, rows: Rows) -> Floats:
+        table = columns(rows, self.base_color + self.higher_sh)
+        if self.base_color is _RGB:
+            table[:, :3] = codes.sh_from_rgb(table[:, :3] / 255)[:, 0]
+        return table.reshape(len(rows), -1, 3)
 
 
-def _sh_names(vertices: Element) -> list[str]:
-    """The colour properties, term by term. The file holds `f_rest` channel by channel."""
-    found = sum(name.startswith("f_rest_") for name in vertices.scalars)
-    if found % 3 or found // 3 + 1 not in SH_TERMS:
-        raise ModelError(f"it has {found} f_rest properties; whole degrees have 0, 9, 24, 45 or 72")
-    terms = found // 3
-    rest = [f"f_rest_{channel * terms + term}" for term in range(terms) for channel in range(3)]
-    return [*_BASE_COLOR, *rest]
+@dataclass
+class _Span:
+    """The range of the values seen so far, leaving NaN aside."""
+
+    lowest: float = math.inf
+    highest: float = -math.inf
+
+    def include(self, values: Floats) -> Floats:
+        self.lowest = float(np.fmin.reduce(values, axis=None, initial=self.lowest))
+        self.highest = float(np.fmax.reduce(values, axis=None, initial=self.highest))
+        return values
 
 
-def _check_properties(vertices: Element, needed: list[str]) -> None:
-    missing = [name for name in needed if name not in vertices.scalars]
-    if {*_SCALE, *_ROTATION}.issubset(missing):
-        raise ModelError(
-            "it has no scale_0 or rot_0 properties, so it is a point cloud or a mesh; "
-            "use the PLY that a splat trainer wrote"
-        )
-    if missing:
+def _without_prefixes(vertices: Element) -> Element:
+    """Undoes CloudCompare's renaming, wherever the bare name is free."""
+    properties = {}
+    for name, declared in vertices.properties.items():
+        bare = _CLOUDCOMPARE_PREFIX.sub("", name)
+        is_free = bare and bare not in vertices.properties and bare not in properties
+        properties[bare if is_free else name] = declared
+    return replace(vertices, properties=properties)
+
+
+def _require_floats(vertices: Element, names: Collection[str]) -> None:
+    types = vertices.scalars
+    if missing := [name for name in names if name not in types]:
         raise ModelError(f"its vertices lack {', '.join(missing)}")
-    for name in needed:
-        if np.dtype(vertices.scalars[name]).kind != "f":
+    for name in names:
+        if types[name].kind != "f":
             raise ModelError(f"its property {quoted(name)} is an integer, not a float or a double")
 
 
-def _seek_rows(file: BinaryIO, elements: list[Element], wanted: Element) -> None:
-    """Moves from the header's end to the rows of `wanted`, once it is sure that all are there."""
-    before = elements[: elements.index(wanted)]
-    start = file.tell() + sum(element.count * element.row_type().itemsize for element in before)
-    expected = start + wanted.count * wanted.row_type().itemsize
-    found = os.fstat(file.fileno()).st_size
-    if found < expected:
-        raise ModelError(
-            f"it is cut short: its header calls for {expected:,} bytes, but it has {found:,}"
-        )
-    file.seek(start)
-
-
-def _columns(rows: NDArray[np.void], names: Sequence[str]) -> Floats:
-    return structured_to_unstructured(rows[list(names)], np.float32)
+def _has_linear_color(header: Header, body: Body) -> bool:
+    """Apple's SHARP says so in an element after the vertices."""
+    element = header.elements.get("color_space")
+    if element is None or element.count != 1 or "color_space" not in element.scalars:
+        return False
+    return bool(next(body.rows(element))["color_space"][0] == 1)

@@ -1,100 +1,103 @@
 """PlayCanvas SOG, versions 1 to 3: each attribute is an image, and splat i is its pixel i."""
 
 import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from splatserve.formats.builder import (
-    SH_TERMS,
-    Floats,
-    SplatsBuilder,
-    batches,
-    check_count,
-    sigmoid,
-)
-from splatserve.formats.sog_files import META_NAME, SogFiles, open_sog
+from splatserve.formats import codes
+from splatserve.formats.builder import SH_TERMS, SplatsBuilder, batches
+from splatserve.formats.codes import Bytes, Floats
+from splatserve.formats.guards import check_expansion
+from splatserve.formats.sog_files import META_NAME, SogFiles, open_sog, stored_bytes
 from splatserve.scene.errors import InvalidArgumentError, ModelError, quoted
 from splatserve.scene.splats import Splats
-from splatserve.scene.values import Float64s, number_array, whole
-
-Bytes = NDArray[np.uint8]
+from splatserve.scene.values import Float64s, whole
 
 _VERSIONS = (1, 2, 3)
 _PALETTE_ENTRIES_PER_ROW = 64
+_USUAL_PALETTE_ENTRIES = 1 << 16
 _BYTE_FRACTIONS = np.arange(256) / 255
 
 
-def read_sog(path: Path) -> Splats:
-    """Reads a zipped SOG, or an unbundled one's folder."""
+def read_sog(path: Path, ranges: Sequence[range] | None = None) -> Splats:
+    """Reads a zipped SOG or an unbundled one's folder: all its rows, or those in `ranges`."""
     with open_sog(path) as files:
         try:
-            return _Decoder(files).decode(path.name)
+            return _Decoder(files, stored_bytes(path)).decode(ranges)
         except InvalidArgumentError as error:
             raise ModelError(f"in its {META_NAME}, {error.field} {error.message}") from error
 
 
 class _Decoder:
-    def __init__(self, files: SogFiles) -> None:
+    def __init__(self, files: SogFiles, size_bytes: int) -> None:
         self._files = files
-        self._meta = files.meta()
-        self._version = self._meta.get("version", 1)
+        self._meta = files.json(META_NAME)
+        self._version = self._meta.get("version", 1).value
         if self._version not in _VERSIONS:
             raise ModelError(f"it is SOG version {quoted(self._version)}; 1 to 3 are supported")
         if self._version == 1:
-            self._count = whole(self._numbers("means.shape", 2)[0], "means.shape", 0)
+            self._count = whole(self._meta["means"]["shape"].numbers(2)[0], "means.shape", 0)
         else:
-            self._count = whole(self._entry("count"), "count", 0)
-        check_count(self._count)
+            self._count = self._meta["count"].whole()
+        check_expansion(self._count, size_bytes)
 
-    def decode(self, file_name: str) -> Splats:
+    def decode(self, ranges: Sequence[range] | None) -> Splats:
+        ranges = [range(self._count)] if ranges is None else ranges
+        count = sum(map(len, ranges))
+        if max(count, *(rows.stop for rows in ranges)) > self._count:
+            raise ModelError(f"more rows are asked for than the {self._count:,} that it has")
         low, high = (self._pixels(name) for name in self._file_names("means", 2))
         quats, scales, sh0 = (
             self._pixels(*self._file_names(section, 1)) for section in ("quats", "scales", "sh0")
         )
-        mins, maxs = self._numbers("means.mins", 3), self._numbers("means.maxs", 3)
-        log_scale_table, sh0_table = self._table("scales", 3), self._sh0_table()
+        mins, maxs = (self._meta["means"][end].numbers(3) for end in ("mins", "maxs"))
+        sigma_table, sh0_table = np.exp(self._table("scales", 3)), self._sh0_table()
+        model = self._meta.get("model").value
+        if model == "2dgs":
+            sigma_table[:, 2] = codes.FLAT_SIGMA
         palette, labels = self._higher_sh()
         rotations = _from_rotation_vectors if self._version == 3 else _from_smallest_three
 
-        builder = SplatsBuilder(file_name, self._count, 1 + palette.shape[1])
-        for rows in batches(self._count):
+        builder = SplatsBuilder(count, 1 + palette.shape[1])
+        for rows in _batches_of(ranges):
             warped = mins + (maxs - mins) / 65535 * (low[rows, :3] + 256.0 * high[rows, :3])
             base = _look_up(sh0_table, sh0[rows])
             builder.add(
                 positions=np.sign(warped) * np.expm1(np.abs(warped)),
                 opacities=base[:, 3],
-                log_scales=_look_up(log_scale_table, scales[rows, :3]),
+                sigmas=_look_up(sigma_table, scales[rows, :3]),
                 quaternions_wxyz=rotations(quats[rows]),
                 sh=np.hstack([base[:, None, :3].astype(np.float16), palette[labels[rows]]]),
             )
-        return builder.finish(antialiased=self._meta.get("model") == "antialiased")
+        return builder.finish(antialiased=model == "antialiased")
 
     def _table(self, section: str, channels: int) -> Float64s:
         """What each byte value stands for in each channel, [256, channels]."""
         if self._version == 1:
-            mins, maxs = (self._numbers(f"{section}.{end}", channels) for end in ("mins", "maxs"))
+            mins, maxs = (self._meta[section][end].numbers(channels) for end in ("mins", "maxs"))
             return mins + (maxs - mins) * _BYTE_FRACTIONS[:, None]
-        return np.repeat(self._numbers(f"{section}.codebook", 256)[:, None], channels, axis=1)
+        return np.repeat(self._meta[section]["codebook"].numbers(256)[:, None], channels, axis=1)
 
     def _sh0_table(self) -> Float64s:
         """Base colour and activated opacity. In version 3, opacity can exceed 1 on purpose."""
         table = self._table("sh0", 4)
         if self._version == 1:
-            table[:, 3] = sigmoid(table[:, 3])
+            table[:, 3] = codes.sigmoid(table[:, 3])
         else:
             table[:, 3] = _BYTE_FRACTIONS if self._version == 2 else (np.arange(256) / 204) ** 2
         return table
 
     def _higher_sh(self) -> tuple[NDArray[np.float16], NDArray[np.int32]]:
         """A palette [entries, terms, 3] of the terms above degree 0, and each splat's entry."""
-        if self._meta.get("shN") is None:
+        if "shN" not in self._meta:
             return np.empty((1, 0, 3), np.float16), np.zeros(self._count, np.int32)
         centroids_name, labels_name = self._file_names("shN", 2)
-        stated = self._entry("shN.count") if "count" in self._meta["shN"] else 1 << 16
-        entries = whole(stated, "shN.count", 0, 1 << 24)
+        # A palette with more entries than splats would be a way to smuggle in a huge image.
+        stated = self._meta["shN"].get("count", _USUAL_PALETTE_ENTRIES)
+        entries = stated.whole(max(self._count, _USUAL_PALETTE_ENTRIES))
 
         centroids = self._files.image(centroids_name, _padded(entries * (SH_TERMS[-1] - 1)))
         terms, remainder = divmod(centroids.shape[1], _PALETTE_ENTRIES_PER_ROW)
@@ -125,22 +128,13 @@ class _Decoder:
         return pixels[: self._count]
 
     def _file_names(self, section: str, count: int) -> list[str]:
-        field = f"{section}.files"
-        names = self._entry(field)
-        if not isinstance(names, list) or [type(name) for name in names] != [str] * count:
-            raise InvalidArgumentError(f"must be a list of {count} file name(s)", field)
-        return names
+        return [name.text() for name in self._meta[section]["files"].entries(count)]
 
-    def _numbers(self, field: str, count: int) -> Float64s:
-        return number_array(self._entry(field), field, count)
 
-    def _entry(self, field: str) -> Any:
-        value = self._meta
-        for key in field.split("."):
-            if not isinstance(value, dict) or key not in value:
-                raise InvalidArgumentError("is missing", field)
-            value = value[key]
-        return value
+def _batches_of(ranges: Sequence[range]) -> Iterator[slice]:
+    for rows in ranges:
+        for batch in batches(len(rows)):
+            yield slice(rows.start + batch.start, rows.start + batch.stop)
 
 
 def _padded(pixels: int) -> int:
@@ -157,11 +151,7 @@ def _from_smallest_three(pixels: Bytes) -> Floats:
     if pixels[:, 3].min() < 252:
         raise ModelError("its quats image has an alpha below 252; was it saved again, with loss?")
     small = (pixels[:, :3] / 255 - 0.5) * math.sqrt(2)
-    is_largest = pixels[:, 3:] - 252 == np.arange(4)
-    quaternions = np.empty((len(pixels), 4))
-    quaternions[is_largest] = np.sqrt(np.maximum(0, 1 - (small * small).sum(axis=1)))
-    quaternions[~is_largest] = small.ravel()
-    return quaternions
+    return codes.from_smallest_three(small, pixels[:, 3] - 252)
 
 
 def _from_rotation_vectors(pixels: Bytes) -> Floats:

@@ -1,21 +1,22 @@
 """The container of a SOG scene: meta.json and WebP images, in a folder or a zip."""
 
 import io
-import json
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path, PureWindowsPath
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
+from splatserve.formats.guards import check_name, path_inside
+from splatserve.formats.json_tree import Json, parse_json
 from splatserve.scene.errors import ModelError, quoted
 
 META_NAME = "meta.json"
+LEVELS_NAME = "lod-meta.json"
 
 _MAX_META_BYTES = 1 << 24
 # RuntimeError covers encryption and unknown compression methods.
@@ -28,15 +29,8 @@ class SogFiles:
     def __init__(self, root: Path | zipfile.ZipFile) -> None:
         self._root = root
 
-    def meta(self) -> dict[str, Any]:
-        data = self._read(META_NAME, _MAX_META_BYTES)
-        try:
-            meta = json.loads(data)
-        except (ValueError, RecursionError) as error:
-            raise ModelError(f"its {META_NAME} is not valid JSON: {error}") from error
-        if not isinstance(meta, dict):
-            raise ModelError(f"its {META_NAME} must hold a JSON object")
-        return meta
+    def json(self, name: str) -> Json:
+        return parse_json(self._read(name, _MAX_META_BYTES), f"its {name}")
 
     def image(self, name: str, max_pixels: int) -> NDArray[np.uint8]:
         """A member's pixels, [height, width, 4]."""
@@ -55,14 +49,11 @@ class SogFiles:
             raise ModelError(f"its image {quoted(name)} is cut short or is not WebP") from error
 
     def _read(self, name: str, max_bytes: int) -> bytes:
-        parts = PureWindowsPath(name)  # knows both separators, and drive letters
-        if parts.anchor or ".." in parts.parts or not name.isprintable():
-            raise ModelError(f"its {META_NAME} names {quoted(name)}, which is outside the scene")
-
         if isinstance(self._root, Path):
-            file = self._root / name
+            file = path_inside(self._root, name)
             _check_size(name, file.stat().st_size if file.is_file() else None, max_bytes)
             return file.read_bytes()
+        check_name(name)
         size = self._root.getinfo(name).file_size if name in self._root.namelist() else None
         _check_size(name, size, max_bytes)
         try:
@@ -84,6 +75,12 @@ def open_sog(path: Path) -> Iterator[SogFiles]:
         raise ModelError("its zip archive is cut short or damaged") from error
     with archive:
         yield SogFiles(archive)
+
+
+def stored_bytes(path: Path) -> int:
+    """The size of a zip, or of all the files under a folder."""
+    files = path.rglob("*") if path.is_dir() else [path]
+    return sum(file.stat().st_size for file in files if file.is_file())
 
 
 def _check_size(name: str, size: int | None, max_bytes: int) -> None:

@@ -1,94 +1,14 @@
-"""Writers of splat files, so that tests make their own. They share no code with the readers."""
+"""SOG, zipped or as a folder."""
 
 import io
 import json
 import math
 import zipfile
-from dataclasses import dataclass
 
 import numpy as np
 import PIL.Image
 
-from splatserve.scene.splats import Splats
-from tests.support.scenes import geometry_rows
-
-_PLY_TYPES = {"u1": "uchar", "i4": "int", "f4": "float", "f8": "double"}
-
-
-@dataclass(frozen=True)
-class Gaussians:
-    """Splats as a trainer holds them, before any activation."""
-
-    positions: np.ndarray  # [N,3]
-    opacity_logits: np.ndarray  # [N]
-    log_scales: np.ndarray  # [N,3]
-    quaternions_wxyz: np.ndarray  # [N,4], of any length
-    sh: np.ndarray  # [N,terms,3]
-
-    @property
-    def opacities(self):
-        return 1 / (1 + np.exp(-self.opacity_logits))
-
-    def to_splats(self):
-        """What a reader should find, in float64."""
-        geometry = geometry_rows(
-            self.positions, self.opacities, np.exp(self.log_scales), self.quaternions_wxyz
-        )
-        return Splats(geometry, self.sh.reshape(len(geometry), 3 * self.sh.shape[1]))
-
-
-def random_gaussians(count, *, seed, sh_degree=0):
-    """Anisotropic splats whose centres fill the cube from -1 to 1."""
-    rng = np.random.default_rng(seed)
-    sh = rng.uniform(-0.4, 0.4, (count, (sh_degree + 1) ** 2, 3))
-    sh[:, 0] *= 4
-    return Gaussians(
-        positions=rng.uniform(-1, 1, (count, 3)),
-        opacity_logits=rng.uniform(-3, 4, count),
-        log_scales=rng.uniform(-4.5, -2, (count, 3)),
-        quaternions_wxyz=rng.normal(size=(count, 4)),
-        sh=sh,
-    )
-
-
-def ply_columns(gaussians):
-    """The vertex properties by name, in the order of the original trainer."""
-    count, terms, _ = gaussians.sh.shape
-    rest = gaussians.sh[:, 1:].transpose(0, 2, 1).reshape(count, 3 * (terms - 1))
-
-    def numbered(prefix, values):
-        return {f"{prefix}_{index}": column for index, column in enumerate(values.T)}
-
-    columns = {
-        **dict(zip("xyz", gaussians.positions.T, strict=True)),
-        **dict.fromkeys(("nx", "ny", "nz"), np.zeros(count)),
-        **numbered("f_dc", gaussians.sh[:, 0]),
-        **numbered("f_rest", rest),
-        "opacity": gaussians.opacity_logits,
-        **numbered("scale", gaussians.log_scales),
-        **numbered("rot", gaussians.quaternions_wxyz),
-    }
-    return {name: column.astype(np.float32) for name, column in columns.items()}
-
-
-def ply_bytes(columns, *, big_endian=False, newline="\n"):
-    """A PLY with one vertex element; each property has its column's type."""
-    kinds = {name: column.dtype.str[1:] for name, column in columns.items()}
-    row_type = [(name, (">" if big_endian else "<") + kind) for name, kind in kinds.items()]
-    rows = np.rec.fromarrays(list(columns.values()), dtype=row_type)
-    header = [
-        "ply",
-        f"format binary_{'big' if big_endian else 'little'}_endian 1.0",
-        f"element vertex {len(rows)}",
-        *(f"property {_PLY_TYPES[kind]} {name}" for name, kind in kinds.items()),
-        "end_header",
-    ]
-    return "".join(line + newline for line in header).encode() + rows.tobytes()
-
-
-def write_ply(path, gaussians):
-    path.write_bytes(ply_bytes(ply_columns(gaussians)))
-    return path
+from tests.support.writers.gaussians import smallest_three
 
 
 def webp_bytes(pixels):
@@ -182,9 +102,7 @@ def _pack_quaternions(quaternions, version):
         unit = unit * np.where(unit[:, :1] < 0, -1, 1)
         axis = unit[:, 1:] / np.linalg.norm(unit[:, 1:], axis=1, keepdims=True)
         return np.rint(128 + 127 * axis * np.arccos(unit[:, :1]) * 2 / np.pi)
-    largest = np.abs(unit).argmax(axis=1)[:, None]
-    unit = unit * np.sign(np.take_along_axis(unit, largest, axis=1))
-    others = np.take_along_axis(unit, np.arange(3) + (np.arange(3) >= largest), axis=1)
+    largest, others = smallest_three(unit)
     return np.hstack([np.rint(255 * (others / np.sqrt(2) + 0.5)), 252 + largest])
 
 

@@ -1,0 +1,52 @@
+"""Checks that keep a damaged or hostile file from costing much, or from reading other files."""
+
+from pathlib import Path, PureWindowsPath
+
+from splatserve.scene import limits
+from splatserve.scene.errors import ModelError, quoted
+
+_HARMLESS_SPLATS = 1 << 19  # decoded within a second, however well they compress
+
+
+def check_count(count: int) -> None:
+    if count > limits.MAX_SPLATS:
+        raise ModelError(f"it claims {count:,} splats; the limit is {limits.MAX_SPLATS:,}")
+
+
+def check_expansion(count: int, stored_bytes: int) -> None:
+    """Refuses a decompression bomb. The best formats need about ten bytes for a real splat."""
+    check_count(count)
+    if count > max(_HARMLESS_SPLATS, stored_bytes):
+        raise ModelError(
+            f"it claims {count:,} splats in only {stored_bytes:,} bytes, "
+            "so it is cut short or is a decompression bomb"
+        )
+
+
+def check_length(expected_bytes: int, found_bytes: int, part: str = "it") -> None:
+    if found_bytes < expected_bytes:
+        raise ModelError(
+            f"{part} is cut short: its header calls for {expected_bytes:,} bytes, "
+            f"but it has {found_bytes:,}"
+        )
+
+
+def check_name(name: str) -> None:
+    """Refuses a name, found in a scene, that is absolute or climbs out of the scene's folder."""
+    parts = PureWindowsPath(name)  # knows both separators, and drive letters
+    if parts.anchor or ".." in parts.parts or not name.isprintable():
+        raise ModelError(f"it names {quoted(name)}, which is outside the scene")
+
+
+def path_inside(folder: Path, name: str) -> Path:
+    """Where a name found in a scene leads, with links followed."""
+    check_name(name)
+    try:
+        path = (folder / name).resolve()
+    except RuntimeError as error:
+        raise ModelError(f"it names {quoted(name)}, which is a loop of links") from error
+    if not path.is_relative_to(folder.resolve()):
+        raise ModelError(
+            f"it names {quoted(name)}, which links to a file outside the scene; copy that file in"
+        )
+    return path

@@ -1,0 +1,41 @@
+"""What trainers say about a scene in the comments of its PLY header."""
+
+import re
+from dataclasses import dataclass
+
+from splatserve.scene.splats import DEFAULT_UP
+from splatserve.scene.values import Vector3
+
+_MODE = re.compile(r"splatrendermode ?: ?(default|mip|2dgs)")  # Brush
+_POSTSHOT = re.compile(r"postshot\.anti_aliasing ?= ?([01])")
+_UP = re.compile(r"vertical axis ?: ?(.+)")  # Nerfstudio, Brush
+# Brush writes "y" for scenes in COLMAP's frame, whose y points down.
+_UP_BY_AXIS = {"x": (1.0, 0.0, 0.0), "y": (0.0, -1.0, 0.0), "z": (0.0, 0.0, 1.0)}
+
+
+@dataclass
+class Hints:
+    antialiased: bool = False
+    flat: bool = False
+    up: Vector3 = DEFAULT_UP
+
+
+def read_hints(comments: list[str]) -> Hints:
+    """Where comments disagree, the last one counts."""
+    hints = Hints()
+    for comment in comments:
+        if found := _MODE.fullmatch(comment):
+            hints.antialiased, hints.flat = found[1] == "mip", found[1] == "2dgs"
+        elif found := _POSTSHOT.fullmatch(comment):
+            hints.antialiased = found[1] == "1"
+        elif found := _UP.fullmatch(comment):
+            hints.up = _UP_BY_AXIS.get(found[1]) or _direction(found[1]) or hints.up
+    return hints
+
+
+def _direction(text: str) -> Vector3 | None:
+    try:
+        x, y, z = map(float, text.strip("[]").replace(",", " ").split())
+    except ValueError:  # a comment is free to say something else
+        return None
+    return (x, y, z) if 1e-6 < abs(x) + abs(y) + abs(z) < 1e6 else None
