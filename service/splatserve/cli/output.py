@@ -2,8 +2,8 @@
 
 import os
 import secrets
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -30,15 +30,21 @@ def output_format(path: Path, formats_by_suffix: Mapping[str, _Format]) -> _Form
     raise InvalidArgumentError(f"cannot write {shown(path)}: {problem}")
 
 
-def write_file(path: Path, data: bytes) -> None:
-    """Replaces `path` in one step, so that a failure leaves what was there before."""
-    target = Path(os.path.realpath(path))  # a symbolic link stays one
+def write_file(path: Path, data: bytes, *, follow_link: bool = True) -> None:
+    with replacing(path, follow_link=follow_link) as partial:
+        partial.write_bytes(data)
+
+
+@contextmanager
+def replacing(path: Path, *, follow_link: bool = True) -> Iterator[Path]:
+    """Gives a file to write, which replaces `path` in one step. A failure leaves what was there."""
+    target = Path(os.path.realpath(path)) if follow_link else path
     partial = target.with_name(f".splatserve-{secrets.token_hex(8)}")
     try:
-        partial.write_bytes(data)
+        yield partial
         partial.replace(target)
     except OSError as error:
-        raise OSError(f"cannot write {shown(path)}: {error.strerror}") from error
+        raise OSError(f"cannot write {shown(path)}: {error.strerror or error}") from error
     finally:
         with suppress(OSError):
             partial.unlink()

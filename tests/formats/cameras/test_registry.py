@@ -83,6 +83,11 @@ def test_a_bad_matrix_is_refused_with_its_place(tmp_path, matrix, cause):
         read_cameras(path)
 
 
+def test_a_frames_own_field_of_view_wins_over_the_files_focal_length(tmp_path):
+    frame = {"transform_matrix": opengl(VIEW), "x_fov": math.degrees(2 * math.atan(45 / 70))}
+    assert_same(read_camera(writers.instant_ngp(tmp_path, ONE, fl_x=5, frames=[frame])), VIEW)
+
+
 def test_a_blender_file_takes_its_size_from_the_image_or_the_user_or_warns(tmp_path, caplog):
     path = writers.instant_ngp(tmp_path, {"./r_0": VIEW}, w=None, h=None)
     assert_same(read_cameras(path, fallback_size=(90, 60)).views[0].camera, VIEW)
@@ -190,6 +195,7 @@ def test_a_colmap_model_is_found_in_its_project_and_without_blank_lines(tmp_path
         writers.colmap_text(model, dict.fromkeys(["a", "b 1 2", "c", "d"], VIEW)) / "images.txt"
     )
     images.write_text(images.read_text().replace("\n\n", "\n"))
+    images = images.rename(model / "IMAGES.TXT")
     assert [view.name for view in read_cameras(tmp_path).views] == ["a", "b 1 2", "c", "d"]
     images.unlink()
     with pytest.raises(InvalidArgumentError, match=r"cameras\.txt and images\.txt"):

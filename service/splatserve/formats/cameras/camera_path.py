@@ -38,7 +38,7 @@ def read(document: Fields, ignore_distortion: bool) -> CameraFile:
     if document.get("crop"):
         _log.warning("The camera path's crop box is not applied; the whole scene is drawn")
     rate = positive(document["fps"], "fps") if "fps" in document else None
-    return CameraFile("camera_path.json", views, frames_per_second=rate, original_to_world=None)
+    return CameraFile(views, frames_per_second=rate, original_to_world=None)
 
 
 def _model(camera_type: str, ignore_distortion: bool) -> LensModel:

@@ -50,7 +50,7 @@ def read(path: Path, ignore_distortion: bool) -> CameraFile:
                 view = replace(lenses[image.camera_id], world_to_camera=world_to_camera)
                 views.append(SavedView(image.name, view))
     # The file's own order is an accident of the reconstruction.
-    return CameraFile("COLMAP", sorted(views, key=lambda view: _natural_order(view.name)))
+    return CameraFile(sorted(views, key=lambda view: _natural_order(view.name)))
 
 
 def _find(path: Path) -> tuple[Path, Path]:
@@ -58,10 +58,11 @@ def _find(path: Path) -> tuple[Path, Path]:
         places = [(path / folder, suffix) for folder in _USUAL_FOLDERS for suffix in _READERS]
     else:
         path.stat()  # a missing file is the likelier mistake
-        places = [(path.parent, path.suffix)]
+        places = [(path.parent, path.suffix.lower())]
     for folder, suffix in places:
-        cameras, images = folder / f"cameras{suffix}", folder / f"images{suffix}"
-        if cameras.is_file() and images.is_file():
+        files = {each.name.lower(): each for each in folder.glob("*") if each.is_file()}
+        cameras, images = files.get(f"cameras{suffix}"), files.get(f"images{suffix}")
+        if cameras and images:
             return cameras, images
     raise InvalidArgumentError(
         "a COLMAP model needs cameras.bin and images.bin, or cameras.txt and images.txt, together"

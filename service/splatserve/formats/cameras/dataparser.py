@@ -14,7 +14,7 @@ from splatserve.scene.values import Float64s, positive
 def lined_up(file: CameraFile, document: Fields) -> CameraFile:
     """The same views, in the coordinates of the trained scene."""
     if file.original_to_world is None:
-        raise InvalidArgumentError(f"a {file.format} is lined up already; leave this file out")
+        raise InvalidArgumentError("a camera path is lined up already; leave this file out")
     scale = positive(required(document, "scale"), "scale")
     moved = poses.transform(required(document, "transform"), "transform")
     # It starts from the reconstruction, so it repeats what the camera file has already applied.

@@ -26,6 +26,9 @@ def load_json(path: Path) -> object:
         return json.loads(text, object_pairs_hook=_without_repeats)
     except InvalidArgumentError:
         raise
+    except json.JSONDecodeError as error:
+        near = quoted(text[max(0, error.pos - 15) : error.pos + 15])
+        raise InvalidArgumentError(f"is not valid JSON: {error}, near {near}") from error
     except (ValueError, RecursionError) as error:
         raise InvalidArgumentError(f"is not valid JSON: {error}") from error
 

@@ -19,7 +19,7 @@ def read(entries: list[object]) -> CameraFile:
     for index, entry in enumerate(entries):
         with within(f"[{index}]"):
             views.append(_view(as_fields(entry)))
-    return CameraFile("INRIA cameras.json", views)
+    return CameraFile(views)
 
 
 def _view(fields: Fields) -> SavedView:

@@ -12,7 +12,6 @@ from splatserve.scene.camera import Camera
 from splatserve.scene.errors import InvalidArgumentError, quoted, within
 from splatserve.scene.lens import Lens
 
-_FORMAT = "splatserve camera"
 _FIELDS = tuple(field.name for field in dataclasses.fields(Camera))
 _LENS_PREFIX = "LENS_"
 _LONGEST_COMPARED = 80  # comparing is quadratic
@@ -37,7 +36,7 @@ def read(document: object, ignore_distortion: bool) -> CameraFile:
         cameras = [_to_camera(document)]
     if ignore_distortion:
         cameras = [dataclasses.replace(camera, distortion=()) for camera in cameras]
-    return CameraFile(_FORMAT, [SavedView("", camera) for camera in cameras])
+    return CameraFile([SavedView("", camera) for camera in cameras])
 
 
 def camera_to_json(camera: Camera) -> dict[str, Any]:

@@ -18,6 +18,8 @@ from splatserve.scene.lens import Lens
 from splatserve.scene.values import Float64s, number, number_array, positive, whole
 
 _NERF_SYNTHETIC_SIZE = (800, 800)
+_FOCAL_LENGTHS = {"fl_x", "fl_y"}
+_FOCAL_KEYS = {*_FOCAL_LENGTHS, "camera_angle_x", "camera_angle_y", "x_fov", "y_fov"}
 _COEFFICIENTS = ("k1", "k2", "k3", "k4", "k5", "k6", "p1", "p2")
 _PACKED_COEFFICIENTS = ("k1", "k2", "k3", "k4", "p1", "p2")
 # instant-ngp names a lens by the presence of a key.
@@ -39,7 +41,7 @@ def read(
     views, guessed = [], False
     for index, frame in enumerate(required_list(document, "frames")):
         with within(f"frames[{index}]"):
-            fields = {**document, **as_fields(frame)}
+            fields = _merged(document, as_fields(frame))
             name = text_of(fields, "file_path")
             found = _stated_size(fields) or _image_size(path.parent, name) or size
             guessed |= found is None
@@ -50,7 +52,13 @@ def read(
             quoted(path.name),
             *_NERF_SYNTHETIC_SIZE,
         )
-    return CameraFile("transforms.json", views, original_to_world=_applied(document))
+    return CameraFile(views, original_to_world=_applied(document))
+
+
+def _merged(document: Fields, frame: Fields) -> Fields:
+    """A frame's own keys win, and its focal length does however either is spelt."""
+    replaced = _FOCAL_KEYS if frame.keys() & _FOCAL_KEYS else ()
+    return {key: value for key, value in document.items() if key not in replaced} | dict(frame)
 
 
 def _view(name: str, fields: Fields, size: tuple[int, int], ignore_distortion: bool) -> SavedView:
@@ -94,7 +102,7 @@ def _coefficients(fields: Fields) -> dict[str, object]:
 def _focal_length(fields: Fields, axis: str, side: int) -> float | None:
     if (key := f"fl_{axis}") in fields:
         return positive(fields[key], key)
-    if axis == "y" and "fl_x" in fields:
+    if fields.keys() & _FOCAL_LENGTHS:
         return None  # an angle beside a focal length is often stale
     for key, unit, half_turn in (
         (f"camera_angle_{axis}", "radians", math.pi),

@@ -23,7 +23,6 @@ class SavedView:
 
 @dataclass(frozen=True, eq=False)
 class CameraFile:
-    format: str
     views: Sequence[SavedView]
     frames_per_second: float | None = None
     # What the file's writer did to the reconstruction's coordinates. None for a file that was

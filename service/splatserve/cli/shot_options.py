@@ -1,0 +1,53 @@
+"""The flags that choose cameras and times."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from splatserve.cli.flags import file
+
+
+@dataclass(frozen=True)
+class ShotFlags:
+    camera: Annotated[
+        Path | None,
+        file("Camera JSON, or INRIA, COLMAP or Nerfstudio cameras. Default: the whole scene."),
+    ] = None
+    views: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--view",
+            metavar="INDEX|SLICE|NAME",
+            help="A view of the camera file, such as 3, 0:100:8 or IMG_1.jpg. May be repeated.",
+        ),
+    ] = None
+    dataparser: Annotated[
+        Path | None, file("A dataparser_transforms.json, to line cameras up with an export.")
+    ] = None
+    ignore_distortion: Annotated[
+        bool, typer.Option("--ignore-distortion", help="Take the camera file's lenses as ideal.")
+    ] = False
+    size: Annotated[
+        str | None,
+        typer.Option(metavar="WxH", help="The size in pixels. Default: the camera's, or 1280x720."),
+    ] = None
+    scale: Annotated[float, typer.Option(metavar="FACTOR", help="Multiplies the resolution.")] = 1.0
+    orbit: Annotated[
+        bool, typer.Option("--orbit", help="Circle the scene once, starting from the camera.")
+    ] = False
+    time: Annotated[
+        str,
+        typer.Option(metavar="SECONDS", help="The time given to generators, or a range START:END."),
+    ] = "0"
+    frames: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, help="Frames in an orbit or a time range. Default: by --fps."
+        ),
+    ] = None
+    fps: Annotated[
+        float | None,
+        typer.Option(metavar="RATE", help="Frames per second. Default: the camera path's, or 30."),
+    ] = None

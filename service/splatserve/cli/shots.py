@@ -1,0 +1,136 @@
+"""From flags to the shots that they ask for."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from splatserve.cli.options import blamed_on, parse_size
+from splatserve.cli.shot_options import ShotFlags
+from splatserve.formats.cameras.registry import read_cameras
+from splatserve.formats.cameras.selection import choose, sized
+from splatserve.formats.cameras.views import CameraFile, SavedView
+from splatserve.scene import framing
+from splatserve.scene.camera import Camera
+from splatserve.scene.errors import InvalidArgumentError, LimitExceededError, quoted
+from splatserve.scene.info import ModelInfo
+from splatserve.scene.request import Shot
+from splatserve.scene.values import number, positive
+
+_DEFAULT_FPS = 30.0
+_ORBIT_SECONDS = 4.0
+_FITTED_ANGLES = 120  # at which an orbit is checked to keep the scene in view
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShotPlan:
+    """`count` shots, made one at a time, so that a plan takes no more room for being long."""
+
+    cameras: Sequence[Camera]  # one for each shot, or one for all
+    names: Sequence[str]  # of the views' images, if each shot has one
+    count: int
+    orbit: bool
+    start_seconds: float
+    end_seconds: float  # not reached, so that a loop does not show its first frame twice
+    frames_per_second: float
+
+    def shots(self, describe_models: Callable[[], Sequence[ModelInfo]]) -> Iterator[Shot]:
+        cameras = self._circling(describe_models()) if self.orbit else itertools.cycle(self.cameras)
+        span_seconds = self.end_seconds - self.start_seconds
+        for index, camera in zip(range(self.count), cameras, strict=False):
+            yield Shot(camera, self.start_seconds + span_seconds * index / self.count)
+
+    def _circling(self, models: Sequence[ModelInfo]) -> Iterator[Camera]:
+        bounds = framing.union(*(model.bounds for model in models))
+        circle = framing.orbit(bounds, models[0].up, self.cameras[0], _FITTED_ANGLES)
+        # A pose on a circle is linear in the angle's cosine and sine, so the quarters give all.
+        front, side, back, _ = (np.array(x.world_to_camera) for x in circle[:: len(circle) // 4])
+        centre = (front + back) / 2
+        for index in range(self.count):
+            angle = math.tau * index / self.count
+            pose = centre + math.cos(angle) * (front - centre) + math.sin(angle) * (side - centre)
+            yield replace(circle[0], world_to_camera=pose)
+
+
+def plan_shots(flags: ShotFlags) -> ShotPlan:
+    with blamed_on("--size"):
+        size = None if flags.size is None else parse_size(flags.size)
+        if size:
+            Camera(width=size[0], height=size[1])  # checks the limits
+    with blamed_on("--time"):
+        start_seconds, end_seconds = _parse_times(flags.time)
+    scale = positive(flags.scale, "--scale")
+
+    file = _camera_file(flags, size)
+    views = _chosen(file.views, flags.views)
+    fps = file.frames_per_second if flags.fps is None else positive(flags.fps, "--fps")
+    seconds = abs(end_seconds - start_seconds)
+    count = _count(flags, len(views), seconds, fps or _DEFAULT_FPS)
+    if fps is None and seconds and (flags.frames or len(views) > 1):
+        fps = count / seconds  # plays in real time
+    named = count == len(views) and all(view.name for view in views)
+    return ShotPlan(
+        cameras=[_sized(view, size, scale) for view in views],
+        names=[view.name for view in views] if named else (),
+        count=count,
+        orbit=flags.orbit,
+        start_seconds=start_seconds,
+        end_seconds=end_seconds,
+        frames_per_second=fps or _DEFAULT_FPS,
+    )
+
+
+def _parse_times(text: str) -> tuple[float, float]:
+    start, colon, end = text.partition(":")
+    try:
+        times = float(start), float(end if colon else start)
+    except ValueError:
+        raise InvalidArgumentError(
+            f"must be SECONDS or START:END, such as 1.5 or 0:4, not {quoted(text)}"
+        ) from None
+    return number(times[0], ""), number(times[1], "")
+
+
+def _camera_file(flags: ShotFlags, size: tuple[int, int] | None) -> CameraFile:
+    if flags.camera is not None:
+        return read_cameras(
+            flags.camera,
+            dataparser_path=flags.dataparser,
+            ignore_distortion=flags.ignore_distortion,
+            fallback_size=size,
+        )
+    if flags.views or flags.dataparser:
+        flag = "--view" if flags.views else "--dataparser"
+        raise InvalidArgumentError("applies to a camera file; add --camera", flag)
+    return CameraFile([SavedView("", Camera())])
+
+
+def _chosen(views: Sequence[SavedView], choices: Sequence[str] | None) -> Sequence[SavedView]:
+    if not choices:
+        return views
+    with blamed_on("--view"):
+        return [views[index] for choice in choices for index in choose(views, choice)]
+
+
+def _count(flags: ShotFlags, view_count: int, seconds: float, fps: float) -> int:
+    if view_count > 1:
+        if flags.orbit or flags.frames:
+            raise InvalidArgumentError(
+                f"needs one camera, not {view_count:,}; choose it with --view",
+                "--orbit" if flags.orbit else "--frames",
+            )
+        return view_count
+    if flags.orbit or seconds:
+        return flags.frames or max(1, round((seconds or _ORBIT_SECONDS) * fps))
+    if flags.frames:
+        raise InvalidArgumentError("needs --orbit, or a range such as --time 0:4", "--frames")
+    return 1
+
+
+def _sized(view: SavedView, size: tuple[int, int] | None, scale: float) -> Camera:
+    try:
+        return sized(view.camera, size, scale)
+    except LimitExceededError as error:
+        raise LimitExceededError(f"{error}; choose a smaller --scale or --size") from error

@@ -1,0 +1,79 @@
+"""Looping WebP and GIF files. Pillow's own writers would hold every frame, decoded, in memory."""
+
+import itertools
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from PIL import GifImagePlugin
+
+from splatserve.cli.output import replacing
+from splatserve.cli.sinks import AddImage
+from splatserve.scene.errors import LimitExceededError
+from splatserve.scene.frame import Image
+
+_RIFF_HEADER_BYTES = 12
+_LARGEST_WEBP_BYTES = (1 << 32) - 2
+_EXTENDED_HEADER_BYTES = 18
+_ANIMATED, _NO_BLENDING = b"\2", b"\2"
+_GIF_TRAILER = b";"
+
+
+@contextmanager
+def webp_sink(path: Path, frames_per_second: float) -> Iterator[AddImage]:
+    """Takes WebP stills, and wraps them as they are: nothing is compressed twice."""
+    durations_ms = _durations_ms(frames_per_second, step_ms=1)
+    with replacing(path) as partial, partial.open("wb") as file:
+
+        def add(image: Image) -> None:
+            size = _uint24(image.width - 1) + _uint24(image.height - 1)
+            if not file.tell():
+                file.write(b"RIFF\0\0\0\0WEBP" + _chunk(b"VP8X", _ANIMATED + bytes(3) + size))
+                file.write(_chunk(b"ANIM", bytes(6)))  # no background, and loop for ever
+            picture = image.data[_RIFF_HEADER_BYTES:]
+            if picture.startswith(b"VP8X"):
+                picture = picture[_EXTENDED_HEADER_BYTES:]
+            header = bytes(6) + size + _uint24(next(durations_ms)) + _NO_BLENDING
+            file.write(_chunk(b"ANMF", header + picture))
+            if file.tell() > _LARGEST_WEBP_BYTES:
+                raise LimitExceededError("a WebP file holds at most 4 GiB; write an .mp4")
+
+        yield add
+        length = file.tell()
+        file.seek(4)
+        file.write(struct.pack("<I", length - 8))
+
+
+@contextmanager
+def gif_sink(path: Path, frames_per_second: float) -> Iterator[AddImage]:
+    """Each frame has a palette of its own."""
+    durations_ms = _durations_ms(frames_per_second, step_ms=10)
+    with replacing(path) as partial, partial.open("wb") as file:
+
+        def add(image: Image) -> None:
+            picture = image.to_pillow().quantize()
+            if not file.tell():
+                file.writelines(GifImagePlugin.getheader(picture.copy(), info={"loop": 0})[0])
+            blocks = GifImagePlugin.getdata(
+                picture, duration=next(durations_ms), include_color_table=True
+            )
+            file.writelines(blocks)
+            blocks.clear()  # Pillow's list is part of a cycle, which would wait for the collector
+
+        yield add
+        file.write(_GIF_TRAILER)
+
+
+def _durations_ms(frames_per_second: float, step_ms: int) -> Iterator[int]:
+    """Rounds the times, not the durations, so that the errors do not add up."""
+    steps = (round(1000 * index / frames_per_second / step_ms) for index in itertools.count())
+    return (step_ms * (end - start) for start, end in itertools.pairwise(steps))
+
+
+def _chunk(tag: bytes, payload: bytes) -> bytes:
+    return tag + struct.pack("<I", len(payload)) + payload + bytes(len(payload) % 2)
+
+
+def _uint24(value: int) -> bytes:
+    return value.to_bytes(3, "little")

@@ -1,0 +1,81 @@
+"""The sink that an output path asks for."""
+
+import os
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from splatserve.cli.output import output_format, shown
+from splatserve.cli.shots import ShotPlan
+from splatserve.cli.sinks import AddImage
+from splatserve.cli.sinks.animations import gif_sink, webp_sink
+from splatserve.cli.sinks.mp4 import mp4_sink
+from splatserve.cli.sinks.stills import file_stems, folder_sink, picture_sink
+from splatserve.scene.errors import InvalidArgumentError
+from splatserve.scene.request import Encoding
+
+_ENCODINGS_BY_SUFFIX = {
+    ".png": Encoding.PNG,
+    ".jpg": Encoding.JPEG,
+    ".jpeg": Encoding.JPEG,
+    ".webp": Encoding.WEBP,
+    ".raw": Encoding.RAW,
+    ".gif": Encoding.RAW,
+    ".mp4": Encoding.RAW,
+}
+# Browsers slow down frames that are shorter than 20 ms in a GIF, or 11 ms in a WebP.
+_HIGHEST_FPS = {".gif": 50, ".webp": 90, ".mp4": 1000}
+_LOWEST_FPS = 0.01
+
+
+def choose_sink(
+    destination: str, plan: ShotPlan, folder_suffix: str | None, quality: int
+) -> tuple[AbstractContextManager[AddImage], Encoding]:
+    """A sink that has written nothing yet, and the encoding that it takes."""
+    path = Path(destination)
+    suffix = path.suffix.lower()
+    if destination.endswith(("/", os.sep)) or (
+        suffix not in _ENCODINGS_BY_SUFFIX and (path.is_dir() or (not suffix and plan.count > 1))
+    ):
+        return _folder(path, plan, folder_suffix or ".png")
+
+    encoding = output_format(path, _ENCODINGS_BY_SUFFIX)
+    if folder_suffix:
+        raise InvalidArgumentError("is for a folder; a file's suffix gives its format", "--format")
+    if plan.count == 1 and suffix not in (".gif", ".mp4"):
+        return picture_sink(path), encoding
+    if suffix not in _HIGHEST_FPS:
+        hint = "choose one with --view, or " if len(plan.cameras) > 1 else ""
+        raise InvalidArgumentError(
+            f"cannot write {plan.count:,} frames to {shown(path)}: "
+            f"{hint}write to a folder, .webp, .gif or .mp4"
+        )
+    size, fps = _common_size(plan), plan.frames_per_second
+    if not _LOWEST_FPS <= fps <= _HIGHEST_FPS[suffix]:
+        raise InvalidArgumentError(
+            f"must be from {_LOWEST_FPS} to {_HIGHEST_FPS[suffix]} for {suffix}, not {fps:g}",
+            "--fps",
+        )
+    if suffix == ".mp4":
+        return mp4_sink(path, size, fps, quality), encoding
+    return (gif_sink if suffix == ".gif" else webp_sink)(path, fps), encoding
+
+
+def _folder(
+    path: Path, plan: ShotPlan, suffix: str
+) -> tuple[AbstractContextManager[AddImage], Encoding]:
+    if not path.parent.is_dir():
+        raise InvalidArgumentError(f"cannot write {shown(path)}: its parent folder does not exist")
+    if path.exists() and not path.is_dir():
+        raise InvalidArgumentError(f"cannot write {shown(path)}: it is a file, not a folder")
+    names = (stem + suffix for stem in file_stems(plan.names, plan.count))
+    return folder_sink(path, names), _ENCODINGS_BY_SUFFIX[suffix]
+
+
+def _common_size(plan: ShotPlan) -> tuple[int, int]:
+    first, *others = dict.fromkeys((camera.width, camera.height) for camera in plan.cameras)
+    if others:
+        sizes = " and ".join(f"{width}x{height}" for width, height in (first, others[0]))
+        raise InvalidArgumentError(
+            f"an animation has one size, but the views include {sizes}; give --size"
+        )
+    return first

@@ -1,0 +1,58 @@
+"""H.264 in an MP4 file. It needs the `video` extra."""
+
+import itertools
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from splatserve.cli.output import replacing
+from splatserve.cli.sinks import AddImage
+from splatserve.encoding.video import VideoEncoder
+from splatserve.scene.errors import InvalidArgumentError
+from splatserve.scene.frame import Image
+
+_KEY_FRAME_SECONDS = 2  # players seek from key frames
+
+_log = logging.getLogger(__name__)
+
+
+@contextmanager
+def mp4_sink(
+    path: Path, size: tuple[int, int], frames_per_second: float, quality: int
+) -> Iterator[AddImage]:
+    try:
+        import av
+    except ImportError as error:
+        raise InvalidArgumentError(
+            "MP4 needs the video extra (pip install 'splatserve[video]'); or write a .webp"
+        ) from error
+
+    width, height = (side - side % 2 for side in size)
+    if not (width and height):
+        raise InvalidArgumentError("an MP4 needs at least 2x2 pixels")
+    if (width, height) != size:
+        _log.warning("H.264 needs even sides; cropping %dx%d to %dx%d", *size, width, height)
+    rate = Fraction(frames_per_second).limit_denominator(1001)
+    key_frame_interval = max(1, round(_KEY_FRAME_SECONDS * rate))
+    encoder, indices = VideoEncoder(), itertools.count()
+    with (
+        replacing(path) as partial,
+        # With its index first, the file plays while it downloads.
+        av.open(str(partial), "w", format="mp4", options={"movflags": "+faststart"}) as container,
+    ):
+        stream = container.add_mux_stream("h264", rate, width=width, height=height)
+
+        def add(image: Image) -> None:
+            index = next(indices)
+            pixels = np.ascontiguousarray(image.to_numpy()[:height, :width])
+            coded = encoder.encode(pixels, quality, key_frame=index % key_frame_interval == 0)
+            packet = av.Packet(coded.data)
+            packet.stream, packet.time_base, packet.is_keyframe = stream, 1 / rate, coded.key_frame
+            packet.pts, packet.dts, packet.duration = index, index, 1
+            container.mux(packet)
+
+        yield add

@@ -1,0 +1,77 @@
+import os
+import pty
+import subprocess
+from dataclasses import replace
+
+import av
+import numpy as np
+import PIL.Image
+
+from splatserve import Instance, Output, RenderOptions, Scene, Shot
+from splatserve.cli.renderers import RemoteRenderer
+from splatserve.scene import limits
+from splatserve.scene.camera import Camera
+from splatserve.scene.lens import Lens
+from tests.formats.cameras import writers
+from tests.formats.cameras.writers import VIEW, posed
+from tests.support import reference
+from tests.support.pictures import psnr
+from tests.support.serving import CLOUD, COMMAND, run_cli
+
+
+def render(*arguments):
+    result = run_cli("render", *arguments)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+def pixels(path):
+    with PIL.Image.open(path) as picture:
+        return np.array(picture)
+
+
+def test_views_go_into_a_folder_with_their_lens_here_and_on_a_server(models, server, tmp_path):
+    side = replace(VIEW, world_to_camera=posed((1, 0, 1, 0), (0, 0, 3)))
+    views = {"../../front.jpg": VIEW, "skipped.jpg": VIEW, "/side.jpg": side}
+    cameras = writers.nerfstudio(tmp_path, views, camera_model="OPENCV_FISHEYE", k1=0.3)
+    flags = "--camera", cameras, "--view", "0", "--view", "side", "--scale", "2"
+    doubled = {"width": 180, "height": 120, "fx": 140, "fy": 140, "cx": 90, "cy": 60}
+    render(models / "cloud.ply", "-o", tmp_path / "here", *flags)
+    render("cloud", "-o", tmp_path / "there", "--server", server.address, *flags)
+    for folder in (tmp_path / "here", tmp_path / "there"):
+        assert sorted(each.name for each in folder.iterdir()) == ["front.png", "side.png"]
+        for name, view in (("front.png", VIEW), ("side.png", side)):
+            view = replace(view, lens=Lens.FISHEYE, distortion=(0.3, 0, 0, 0), **doubled)
+            assert psnr(pixels(folder / name), reference.render(CLOUD, view).rgb8) >= 55
+
+
+def test_an_orbit_on_a_server_becomes_an_mp4(server, tmp_path):
+    flags = "--orbit", "--frames", "8", "--size", "96x64", "--quality", "100"
+    result = render("cloud", "-o", tmp_path / "a.mp4", "--server", server.address, *flags)
+    assert "8 frames" in result.stdout
+    assert not result.stderr
+    render("cloud", "-o", tmp_path, "--server", server.address, *flags)
+    stills = [pixels(tmp_path / f"0000{index}.png") for index in range(8)]
+    with av.open(tmp_path / "a.mp4") as container:
+        frames = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+    closest = [np.argmax([psnr(frame, still) for still in stills]) for frame in frames]
+    assert closest == list(range(8))
+
+
+def test_a_sequence_may_be_longer_than_one_request(client, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_SHOTS", 4)
+    monkeypatch.setattr("splatserve.cli.renderers._SHOTS_PER_REQUEST", 4)
+    renderer = RemoteRenderer(client, Scene([Instance("cloud")]), RenderOptions())
+    shots = (Shot(Camera(width=8, height=8), index) for index in range(9))
+    assert [frame.time_seconds for frame in renderer.frames(shots, Output())] == list(range(9))
+
+
+def test_a_terminal_gets_a_progress_bar(server, tmp_path):
+    screen, terminal = pty.openpty()
+    flags = "--server", server.address, "--time", "0:1", "--frames", "3", "--size", "8x8"
+    command = [*COMMAND, "render", "cloud", "-o", tmp_path / "a.gif", *flags]
+    subprocess.run(command, stderr=terminal, env=os.environ | {"TERM": "xterm"}, check=True)
+    os.set_blocking(screen, False)
+    assert b"3/3" in os.read(screen, 1 << 16)
+    os.close(screen)
+    os.close(terminal)
