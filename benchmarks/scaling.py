@@ -109,9 +109,8 @@ def main() -> None:
             "inside 200,000 huge splats, 3840x2160": ("fog", 200_000, inside),
         }.items():
             seconds, megabytes, pairs, bands = pool.apply(frame_cost, arguments)
-            print(
-                f"{name:<44}{megabytes:6.0f} MB, first frame {seconds:.2f} s, {pairs:,} pairs, {bands} band(s)"
-            )
+            cost = f"{megabytes:6.0f} MB, first frame {seconds:.2f} s"
+            print(f"{name:<44}{cost}, {pairs:,} pairs, {bands} band(s)")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from splatserve import __version__
+from splatserve.cli.bench import bench
 from splatserve.cli.check import check
 from splatserve.cli.demo import demo
 from splatserve.cli.doctor import doctor
@@ -26,7 +27,7 @@ app = typer.Typer(
     no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, serve, render, info, check, export, doctor):
+for command in (demo, serve, render, info, check, export, bench, doctor):
     app.command()(with_flag_groups(command))
 app.add_typer(models)
 

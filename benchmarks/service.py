@@ -1,0 +1,93 @@
+"""What the service adds to rendering: round trip, sequence rate, PNG and start-up.
+
+python -m benchmarks.service SCENE CAMERA.json
+"""
+
+import argparse
+import io
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+
+from benchmarks.timing import median_ms
+from splatserve import Camera, Client, Encoding, Instance, Output, Scene, Shot
+from splatserve.backends.cpu.threads import usable_cores
+from splatserve.encoding.png import encode_png
+from splatserve.engine.benchmark import swaying
+from splatserve.engine.catalog import model_name
+from splatserve.engine.engine import Engine
+from splatserve.formats.cameras.registry import read_camera
+from splatserve.scene.request import FrameRequest
+from tests.support.serving import running_server
+
+FRAMES = 100
+ROUNDS = 5
+
+
+def print_sequence_rate(client: Client, path: Path, camera: Camera) -> None:
+    """Against the rate if every core did nothing but render and encode."""
+    name, shares, rates = model_name(path), [], []
+    with Engine([path], backend="cpu") as engine:
+        engine.describe(name).result()
+        for first in range(0, ROUNDS * FRAMES, FRAMES):
+            shots = [Shot(swaying(camera, step)) for step in range(first, first + FRAMES)]
+            started = time.process_time()
+            for shot in shots:
+                engine.submit(FrameRequest(Scene([Instance(name)]), shot)).result()
+            allowed_seconds = (time.process_time() - started) / usable_cores()
+            started = time.perf_counter()
+            delivered = sum(1 for _ in client.render_sequence(name, shots))
+            seconds = time.perf_counter() - started
+            rates.append(delivered / seconds)
+            shares.append(allowed_seconds / seconds)
+    rate, share = statistics.median(rates), statistics.median(shares)
+    print(f"JPEG sequence: {rate:.1f} frames/s, {share:.0%} of what its CPU time allows")
+
+
+def print_png(pixels: np.ndarray) -> None:
+    def with_pillow(_: int) -> bytes:
+        buffer = io.BytesIO()
+        PIL.Image.fromarray(pixels).save(buffer, "PNG", compress_level=1)
+        return buffer.getvalue()
+
+    ours, theirs = median_ms(
+        {"ours": lambda _: encode_png(pixels), "theirs": with_pillow}, 9
+    ).values()
+    size = len(encode_png(pixels)) / len(with_pillow(0))
+    print(f"PNG: {ours:.1f} ms, {size:.2f}x the size of Pillow's level 1 ({theirs:.0f} ms)")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scene", type=Path)
+    parser.add_argument("camera", type=Path)
+    arguments = parser.parse_args()
+    name = model_name(arguments.scene)
+
+    with (
+        running_server(arguments.scene, "--backend", "cpu") as server,
+        Client(server.address) as client,
+    ):
+        frame = client.render(name, read_camera(arguments.camera), output=Output(Encoding.RAW))
+        away = np.eye(4)
+        away[2, 3] = -1e6
+        empty = Camera(width=64, height=64, world_to_camera=away)
+        (trip,) = median_ms(
+            {"trip": lambda step: client.render(name, swaying(empty, step))}, 500
+        ).values()
+        print(f"Empty 64x64 round trip: {trip:.2f} ms")
+        print_sequence_rate(client, arguments.scene, frame.camera)
+    print_png(frame.color.to_numpy())
+
+    command = [sys.executable, "-m", "splatserve", "--help"]
+    (start,) = median_ms({"help": lambda _: subprocess.check_output(command)}, 9).values()
+    print(f"--help: {start:.0f} ms")
+
+
+if __name__ == "__main__":
+    main()
