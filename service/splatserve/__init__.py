@@ -21,15 +21,18 @@ __version__ = "0.1.0"
 __all__ = [
     "AsyncClient",
     "AsyncLiveStream",
+    "Bounds",
     "Camera",
     "Client",
     "DeadlineExceededError",
     "Encoding",
+    "Form",
     "Frame",
     "FrameStats",
     "Image",
     "Instance",
     "InvalidArgumentError",
+    "Lens",
     "LimitExceededError",
     "LiveFrame",
     "LiveStream",
@@ -38,6 +41,7 @@ __all__ = [
     "ModelNotFoundError",
     "ModelState",
     "ModelStatus",
+    "Occluder",
     "Output",
     "PermissionDeniedError",
     "PixelFormat",
@@ -67,9 +71,11 @@ _LAZY_NAMES = {
     "generators.splat_arrays": ("SplatArrays",),
     "scene.camera": ("Camera",),
     "scene.frame": ("Frame", "FrameStats", "Image", "PixelFormat"),
-    "scene.info": ("ModelInfo", "ModelState", "ModelStatus", "ServerInfo"),
+    "scene.info": ("Bounds", "ModelInfo", "ModelState", "ModelStatus", "ServerInfo"),
+    "scene.lens": ("Lens",),
     "scene.live": ("LiveFrame",),
-    "scene.request": ("Encoding", "Instance", "Output", "RenderOptions", "Scene", "Shot"),
+    "scene.occluder": ("Occluder",),
+    "scene.request": ("Encoding", "Form", "Instance", "Output", "RenderOptions", "Scene", "Shot"),
 }
 
 if TYPE_CHECKING:
@@ -82,9 +88,19 @@ if TYPE_CHECKING:
     from splatserve.generators.splat_arrays import SplatArrays
     from splatserve.scene.camera import Camera
     from splatserve.scene.frame import Frame, FrameStats, Image, PixelFormat
-    from splatserve.scene.info import ModelInfo, ModelState, ModelStatus, ServerInfo
+    from splatserve.scene.info import Bounds, ModelInfo, ModelState, ModelStatus, ServerInfo
+    from splatserve.scene.lens import Lens
     from splatserve.scene.live import LiveFrame
-    from splatserve.scene.request import Encoding, Instance, Output, RenderOptions, Scene, Shot
+    from splatserve.scene.occluder import Occluder
+    from splatserve.scene.request import (
+        Encoding,
+        Form,
+        Instance,
+        Output,
+        RenderOptions,
+        Scene,
+        Shot,
+    )
 else:
 
     def __getattr__(name: str) -> object:

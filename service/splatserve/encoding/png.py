@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+from splatserve.scene.png import FILTER_UP, SIGNATURE
+
 _COLOR_TYPES = {1: 0, 3: 2, 4: 6}  # by channels: grey, RGB, RGBA
-_FILTER_UP = 2
 
 
 def encode_png(pixels: NDArray[Any]) -> bytes:
@@ -18,13 +18,13 @@ def encode_png(pixels: NDArray[Any]) -> bytes:
     big_endian = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(">"))
     rows = big_endian.reshape(height, -1).view(np.uint8)
     filtered = np.empty((height, 1 + rows.shape[1]), np.uint8)
-    filtered[:, 0], filtered[0, 1:] = _FILTER_UP, rows[0]
+    filtered[:, 0], filtered[0, 1:] = FILTER_UP, rows[0]
     np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
 
     bits = 8 * pixels.dtype.itemsize
     header = struct.pack(">IIBBBBB", width, height, bits, _COLOR_TYPES[channels], 0, 0, 0)
     chunks = (b"IHDR", header), (b"IDAT", _deflate(filtered)), (b"IEND", b"")
-    parts = [_SIGNATURE]
+    parts = [SIGNATURE]
     for kind, body in chunks:
         checksum = zlib.crc32(body, zlib.crc32(kind))
         parts += struct.pack(">I", len(body)), kind, body, struct.pack(">I", checksum)

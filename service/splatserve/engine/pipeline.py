@@ -192,7 +192,9 @@ class Pipeline:
             total_ms=_ms_since(job.accepted_seconds),
         )
         time_seconds = job.request.shot.time_seconds
-        frame = Frame(color=color, camera=view.to_camera(), time_seconds=time_seconds, stats=stats)
+        frame = Frame(
+            images={"color": color}, camera=view.to_camera(), time_seconds=time_seconds, stats=stats
+        )
         for observer in self.observers:
             observer(frame)
         job.result.set_result(frame)

@@ -2,14 +2,16 @@
 
 import enum
 import io
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from splatserve.scene.camera import Camera
 from splatserve.scene.errors import InvalidArgumentError
+from splatserve.scene.png import decode_rgb16
 from splatserve.scene.request import Encoding
 
 if TYPE_CHECKING:
@@ -18,13 +20,36 @@ if TYPE_CHECKING:
 
 class PixelFormat(enum.StrEnum):
     RGB8 = "rgb8"
+    RGBA8 = "rgba8"  # straight, not premultiplied
+    GRAY16 = "gray16"
+    RGB16 = "rgb16"
+    GRAY32F = "gray32f"
+    RGB32F = "rgb32f"
+
+
+# One pixel of a raw image.
+PIXEL_TYPES: Mapping[PixelFormat, np.dtype[Any]] = {
+    PixelFormat.RGB8: np.dtype("3u1"),
+    PixelFormat.RGBA8: np.dtype("4u1"),
+    PixelFormat.GRAY16: np.dtype("<u2"),
+    PixelFormat.RGB16: np.dtype(("<u2", 3)),
+    PixelFormat.GRAY32F: np.dtype("<f4"),
+    PixelFormat.RGB32F: np.dtype(("<f4", 3)),
+}
+_PIXEL_FORMATS = {(pixel.base, pixel.shape): name for name, pixel in PIXEL_TYPES.items()}
+
+
+def pixel_format_of(pixels: NDArray[Any]) -> PixelFormat:
+    return _PIXEL_FORMATS[pixels.dtype, pixels.shape[2:]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Image:
     """One encoded picture; `data` is what a file of that encoding holds.
 
-    An H.264 image builds on those before it, back to the last one with `key_frame`.
+    An H.264 image builds on those before it, back to the last one with `key_frame`. Where there is
+    a `scale`, a stored number stands for `offset + scale * number`. A preview of depth spreads its
+    colours over `depth_range`.
     """
 
     data: bytes = field(repr=False)
@@ -33,23 +58,44 @@ class Image:
     height: int
     pixel_format: PixelFormat = PixelFormat.RGB8
     key_frame: bool = False
+    scale: float | None = None
+    offset: float = 0.0
+    depth_range: tuple[float, float] | None = None
 
-    def to_numpy(self) -> NDArray[np.uint8]:
-        """The pixels, [height, width, 3], top row first."""
+    def to_numpy(self) -> NDArray[Any]:
+        """The values, [height, width] or [height, width, channels], top row first.
+
+        Colour and previews are uint8, and ids uint16. The rest are float32, with `scale` applied.
+        """
         if self.encoding is Encoding.RAW:
-            return np.frombuffer(self.data, np.uint8).reshape(self.height, self.width, 3).copy()
-        return np.array(self.to_pillow())
+            stored = self._raw_pixels().copy()
+        elif self.pixel_format is PixelFormat.RGB16:
+            stored = decode_rgb16(self.data, self.width, self.height)
+        else:
+            stored = np.array(self.to_pillow(), PIXEL_TYPES[self.pixel_format].base)
+        if self.scale is None:
+            return stored
+        return (self.offset + self.scale * stored).astype(np.float32)
 
     def to_pillow(self) -> "PIL.Image.Image":
+        """The stored numbers, without `scale`. Pillow keeps 8 bits of a 16-bit RGB image."""
         import PIL.Image
 
         if self.encoding is Encoding.H264:
             raise InvalidArgumentError(
                 "an H.264 image needs those before it; pass each in turn to one VideoDecoder"
             )
+        if self.pixel_format is PixelFormat.RGB32F:
+            raise InvalidArgumentError("Pillow has no RGB of floats; use to_numpy, or a preview")
         if self.encoding is Encoding.RAW:
-            return PIL.Image.frombytes("RGB", (self.width, self.height), self.data)
-        return PIL.Image.open(io.BytesIO(self.data), formats=[self.encoding.name])
+            return PIL.Image.fromarray(self._raw_pixels())
+        picture = PIL.Image.open(io.BytesIO(self.data), formats=[self.encoding.name])
+        # WebP leaves out an alpha channel that is opaque everywhere.
+        return picture.convert("RGBA") if self.pixel_format is PixelFormat.RGBA8 else picture
+
+    def _raw_pixels(self) -> NDArray[Any]:
+        pixel = PIXEL_TYPES[self.pixel_format]
+        return np.frombuffer(self.data, pixel.base).reshape(self.height, self.width, *pixel.shape)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,9 +118,41 @@ class FrameStats:
 
 @dataclass(frozen=True, kw_only=True)
 class Frame:
-    """The answer to one shot. `camera` is the one that was used, with every default filled in."""
+    """The answer to one shot. `camera` is the one that was used, with every default filled in.
 
-    color: Image
+    `images` holds what the Output asked for, by name. Reading any other as an attribute raises.
+    """
+
+    images: Mapping[str, Image] = field(hash=False)
     camera: Camera
     time_seconds: float
     stats: FrameStats
+
+    @property
+    def color(self) -> Image:
+        return self._image("color")
+
+    @property
+    def alpha(self) -> Image:
+        return self._image("alpha")
+
+    @property
+    def depth(self) -> Image:
+        return self._image("depth")
+
+    @property
+    def median_depth(self) -> Image:
+        return self._image("median_depth")
+
+    @property
+    def normals(self) -> Image:
+        return self._image("normals")
+
+    @property
+    def instance_ids(self) -> Image:
+        return self._image("instance_ids")
+
+    def _image(self, name: str) -> Image:
+        if name not in self.images:
+            raise InvalidArgumentError(f"this frame has no {name}; ask with Output({name}=True)")
+        return self.images[name]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from splatserve.scene.camera import Camera
 from splatserve.scene.errors import InvalidArgumentError, LimitExceededError
 from splatserve.scene.frame import Frame
+from splatserve.scene.occluder import Occluder, check_occluder
 from splatserve.scene.request import Output, RenderOptions, Scene
 from splatserve.scene.values import number, settle, whole
 
@@ -15,11 +16,15 @@ MAX_FRAMES_PER_SECOND = 1000.0
 
 @dataclass(frozen=True, kw_only=True)
 class LiveUpdate:
-    """Changes to a live stream, as in `RenderLiveRequest`. None keeps a value as it is."""
+    """Changes to a live stream, as in `RenderLiveRequest`. None keeps a value as it is.
+
+    An occluder shows one view, so a new camera drops the one from before.
+    """
 
     update_id: int | None = None
     scene: Scene | None = None
     camera: Camera | None = None
+    occluder: Occluder | None = None
     time_seconds: float | None = None
     output: Output | None = None
     options: RenderOptions | None = None
@@ -33,6 +38,8 @@ class LiveUpdate:
         for field in ("time_seconds", "frames_per_second", "speed"):
             if (value := getattr(self, field)) is not None:
                 settle(self, field, number(value, field))
+        if self.occluder is not None:
+            check_occluder(self.occluder, self.camera)
         rate = self.frames_per_second
         if rate is not None and not MIN_FRAMES_PER_SECOND <= rate <= MAX_FRAMES_PER_SECOND:
             raise InvalidArgumentError(
@@ -52,6 +59,8 @@ class LiveUpdate:
     def then(self, later: "LiveUpdate") -> "LiveUpdate":
         """One update with the changes of both."""
         changes = {field: value for field, value in vars(later).items() if value is not None}
+        if later.camera is not None:
+            changes["occluder"] = later.occluder
         return LiveUpdate(**vars(self) | changes)
 
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from splatserve.scene.errors import InvalidArgumentError
+from splatserve.scene.camera import Camera
+from splatserve.scene.errors import InvalidArgumentError, quoted
 from splatserve.scene.values import settle
 
 
@@ -42,6 +43,20 @@ class Occluder:
                     f"must be uint8 {[*depth.shape, 3]}, not {_described(color)}", "color"
                 )
             settle(self, "color", _frozen(color))
+
+
+def check_occluder(occluder: object, camera: Camera | None) -> None:
+    """Checks its type, and its size where the camera is known."""
+    if not isinstance(occluder, Occluder):
+        raise InvalidArgumentError(
+            f"must be a splatserve.Occluder, not {quoted(occluder)}", "occluder"
+        )
+    height, width = occluder.depth.shape
+    if isinstance(camera, Camera) and (width, height) != (camera.width, camera.height):
+        raise InvalidArgumentError(
+            f"must have the camera's size, {camera.width}x{camera.height}, not {width}x{height}",
+            "occluder.depth",
+        )
 
 
 def _array(values: ArrayLike, name: str) -> NDArray[Any]:

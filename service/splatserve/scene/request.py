@@ -11,12 +11,14 @@ from splatserve.scene import limits
 from splatserve.scene.camera import Camera
 from splatserve.scene.errors import InvalidArgumentError, LimitExceededError, quoted
 from splatserve.scene.info import Bounds
+from splatserve.scene.occluder import Occluder, check_occluder
 from splatserve.scene.values import (
     IDENTITY,
     affine,
     member,
     not_negative,
     number,
+    number_array,
     positive,
     settle,
     vector3,
@@ -116,28 +118,106 @@ class Encoding(enum.StrEnum):
     H264 = "h264"  # only for sequences and live streams
 
 
+class Form(enum.StrEnum):
+    """How an image other than colour is delivered."""
+
+    RAW = "raw"  # float32, or uint16 for ids
+    PNG = "png"  # 16 bits, with the scale in the Image
+    PREVIEW = "preview"  # coloured to look at, and encoded like colour (JPEG beside H.264)
+
+
+# The images besides colour. Each is a field of Output and of Frame.
+PLANE_NAMES = ("alpha", "depth", "median_depth", "normals", "instance_ids")
+
+
 @dataclass(frozen=True)
 class Output:
-    """What a frame should carry. `quality` applies to JPEG, WebP and H.264."""
+    """What a frame should carry. `quality` applies to JPEG, WebP and H.264.
+
+    Ask for an image from `alpha` to `instance_ids` with its Form, or with True for raw values.
+    `depth_scale` is the length of one step in a PNG of depth. `depth_range` fixes the nearest and
+    farthest depth of a preview, which otherwise fits each frame. `postprocess` names an image
+    model that colour goes through.
+    """
 
     encoding: Encoding = Encoding.JPEG
     _: KW_ONLY
     quality: int = 90
+    color: bool = True
+    transparent: bool = False
+    alpha: Form | bool = False
+    depth: Form | bool = False
+    median_depth: Form | bool = False
+    normals: Form | bool = False
+    instance_ids: Form | bool = False
+    depth_scale: float = 0.001
+    depth_range: tuple[float, float] | None = None
+    postprocess: str | None = None
 
     def __post_init__(self) -> None:
         settle(self, "encoding", member(self.encoding, Encoding, "encoding"))
         settle(self, "quality", whole(self.quality, "quality", 1, 100))
+        for name in PLANE_NAMES:
+            if (form := getattr(self, name)) is not False:
+                settle(self, name, Form.RAW if form is True else member(form, Form, name))
+        settle(self, "depth_scale", positive(self.depth_scale, "depth_scale"))
+        if self.depth_range is not None:
+            settle(self, "depth_range", _checked_depth_range(self.depth_range))
+        if (name := self.postprocess) is not None and not (isinstance(name, str) and name):
+            raise InvalidArgumentError(f"must be a model's name, not {quoted(name)}", "postprocess")
+        self._check_color()
+
+    @property
+    def planes(self) -> dict[str, Form]:
+        """The images besides colour that are asked for, by name."""
+        return {name: form for name in PLANE_NAMES if (form := getattr(self, name))}
+
+    def _check_color(self) -> None:
+        for name, flag in (("color", self.color), ("transparent", self.transparent)):
+            if not isinstance(flag, bool):
+                raise InvalidArgumentError(f"must be True or False, not {quoted(flag)}", name)
+        if not self.color:
+            if self.transparent or self.postprocess or self.encoding is Encoding.H264:
+                raise InvalidArgumentError(
+                    "must be on for transparency, post-processing or H.264", "color"
+                )
+            if not self.planes:
+                raise InvalidArgumentError(
+                    f"is off, so ask for one of {', '.join(PLANE_NAMES)}", "color"
+                )
+        if self.transparent and self.encoding in (Encoding.JPEG, Encoding.H264):
+            raise InvalidArgumentError(
+                f"{self.encoding} has no alpha channel; use png, webp or raw, or ask for alpha",
+                "transparent",
+            )
+        if self.transparent and self.postprocess:
+            raise InvalidArgumentError(
+                "a post-processing model takes opaque colour; ask for alpha instead", "transparent"
+            )
+
+
+def _checked_depth_range(depth_range: ArrayLike) -> tuple[float, float]:
+    nearest, farthest = number_array(depth_range, "depth_range", 2).tolist()
+    if not 0 <= nearest < farthest:
+        raise InvalidArgumentError(
+            f"must be a depth of 0 or more and then a greater one, not {nearest:g}, {farthest:g}",
+            "depth_range",
+        )
+    return nearest, farthest
 
 
 @dataclass(frozen=True)
 class Shot:
-    """A camera and a time: what changes from one frame of a sequence to the next."""
+    """What changes from one frame of a sequence to the next. An occluder has the camera's size."""
 
     camera: Camera = field(default_factory=Camera)
     time_seconds: float = 0.0
+    occluder: Occluder | None = None
 
     def __post_init__(self) -> None:
         settle(self, "time_seconds", number(self.time_seconds, "time_seconds"))
+        if self.occluder is not None:
+            check_occluder(self.occluder, self.camera)
 
 
 @dataclass(frozen=True)
@@ -148,3 +228,11 @@ class FrameRequest:
     shot: Shot = field(default_factory=Shot)
     output: Output = field(default_factory=Output)
     options: RenderOptions = field(default_factory=RenderOptions)
+
+    def __post_init__(self) -> None:
+        occluder = self.shot.occluder
+        if occluder is not None and occluder.color is not None and self.output.transparent:
+            raise InvalidArgumentError(
+                "would fill what output.transparent leaves clear; drop one of the two",
+                "occluder.color",
+            )

@@ -33,7 +33,7 @@ def write_output(output: Output) -> frame_pb2.Output:
 
 def read_frame(message: frame_pb2.Frame) -> Frame:
     return Frame(
-        color=_read_image(message.color),
+        images={"color": _read_image(message.color)},
         camera=read_camera(message.camera),
         time_seconds=message.time_seconds,
         stats=FrameStats(**{name: getattr(message.stats, name) for name in _STATS}),
