@@ -3,6 +3,7 @@
 import logging
 import threading
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from splatserve.backends.interface import Backend
@@ -13,17 +14,18 @@ from splatserve.engine.config import EngineConfig
 from splatserve.engine.failures import RecentFailures
 from splatserve.engine.hold_back import HoldBack
 from splatserve.engine.model import Model
-from splatserve.engine.starting import start_generator
+from splatserve.engine.starting import start_generator, start_postprocessor
 from splatserve.engine.worker import Worker
 from splatserve.formats import registry
 from splatserve.formats.settings import read_settings
 from splatserve.generators.facts import GraphFacts, inspect_graph
-from splatserve.generators.prepare.preparer import Preparer
+from splatserve.generators.prepare.preparer import Prepared, Preparer
 from splatserve.generators.provider import Provider
 from splatserve.scene.errors import ModelError, ResourceExhaustedError, quoted
 from splatserve.scene.framing import measure_bounds
-from splatserve.scene.info import Bounds, ModelInfo
+from splatserve.scene.info import Bounds, ModelInfo, ModelKind
 from splatserve.scene.settings import ModelSettings
+from splatserve.scene.splats import DEFAULT_UP, ColorMode
 from splatserve.scene.values import Vector3
 
 _WEIGHT_COPIES = 2  # in a session's arena: as stored, and as repacked for its kernels
@@ -62,7 +64,7 @@ class Loader:
             try:
                 if path is None:
                     return self._load_demo(name)
-                return self._load_generator(name, path, on_purpose)
+                return self._load_onnx(name, path, on_purpose)
             except ModelError as error:
                 raise ModelError(f"cannot load {quoted(name)}: {error}") from error
         except OSError as error:
@@ -98,21 +100,57 @@ class Loader:
         source = demo.SerializeToString()
         return self._start(name, source, len(source), inspect_graph(demo), settings, self._provider)
 
-    def _load_generator(self, name: str, path: Path, on_purpose: bool) -> Model:
+    def _load_onnx(self, name: str, path: Path, on_purpose: bool) -> Model:
         if on_purpose:
-            self._hold_back.release(path)
             self._failures.forget(path)
-        self._hold_back.check(path)
         settings = read_settings(path, self._config.settings)
-        provider = replace(self._provider, on_unstoppable=self._hold_back.marking(path))
         with self._failures.remembering(path):
             prepared = self._preparer.prepare(path, settings)
-            for note in prepared.notes:
-                _log.info("%s: %s", quoted(name), note)
-            model = self._start(
-                name, prepared.path, prepared.weights_bytes, prepared.facts, settings, provider
-            )
+        if on_purpose:
+            self._hold_back.release(prepared.content_key)
+        self._hold_back.check(prepared.content_key)  # not remembered: the marker may be deleted
+        for note in prepared.notes:
+            _log.info("%s: %s", quoted(name), note)
+        mark = partial(self._hold_back.mark, prepared.content_key, path.name)
+        provider = replace(self._provider, on_unstoppable=mark)
+        with self._failures.remembering(path):
+            if prepared.is_image_model:
+                model = self._start_image_model(name, prepared, settings, provider)
+            else:
+                model = self._start(
+                    name, prepared.path, prepared.weights_bytes, prepared.facts, settings, provider
+                )
         return replace(model, prepared=prepared)
+
+    def _with_arena(self, provider: Provider, weights_bytes: int) -> Provider:
+        arena_bytes = self._config.inference_memory_bytes + _WEIGHT_COPIES * weights_bytes
+        return replace(provider, arena_bytes=arena_bytes)
+
+    def _start_image_model(
+        self, name: str, prepared: Prepared, settings: ModelSettings, provider: Provider
+    ) -> Model:
+        provider = self._with_arena(provider, prepared.weights_bytes)
+        with self._device_turn:
+            postprocessor = start_postprocessor(
+                name, prepared.path, settings, provider, self._render_thread
+            )
+        info = ModelInfo(
+            name=name,
+            kind=ModelKind.IMAGE,
+            format="onnx",
+            splats=0,
+            sh_degree=0,
+            color_mode=ColorMode.RGB,
+            geometry_precision="",
+            color_precision="",
+            dynamic=False,
+            antialiased=False,
+            bounds=Bounds((0, 0, 0), (0, 0, 0)),
+            up=DEFAULT_UP,
+            memory_bytes=prepared.weights_bytes,
+            postprocessor=postprocessor.info,
+        )
+        return Model(info, postprocessor)
 
     def _start(
         self,
@@ -123,8 +161,7 @@ class Loader:
         settings: ModelSettings,
         provider: Provider,
     ) -> Model:
-        arena_bytes = self._config.inference_memory_bytes + _WEIGHT_COPIES * weights_bytes
-        provider = replace(provider, arena_bytes=arena_bytes)
+        provider = self._with_arena(provider, weights_bytes)
         with self._device_turn:
             generator, found = start_generator(
                 name, source, facts, settings, provider, self._render_thread
@@ -142,6 +179,7 @@ class Loader:
         )
         info = replace(
             info,
+            kind=ModelKind.GENERATOR,
             dynamic=generator.dynamic,
             memory_bytes=info.memory_bytes + weights_bytes,
             generator=generator.describe(),

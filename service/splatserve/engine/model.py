@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 from splatserve.device.splats import DeviceSplats
 from splatserve.generators.generator import Generator
+from splatserve.generators.postprocess.postprocessor import Postprocessor
 from splatserve.generators.prepare.preparer import Prepared
+from splatserve.scene.errors import InvalidArgumentError, quoted
 from splatserve.scene.info import ModelInfo
 from splatserve.scene.values import Matrix4
 
@@ -12,7 +14,7 @@ from splatserve.scene.values import Matrix4
 @dataclass(frozen=True, eq=False)
 class Model:
     info: ModelInfo
-    source: DeviceSplats | Generator
+    source: DeviceSplats | Generator | Postprocessor
     prepared: Prepared | None = None  # keeps the files that the session reads in the cache
     file_to_model: Matrix4 | None = None  # the transform in its settings
 
@@ -21,6 +23,14 @@ class Model:
         return self.source if isinstance(self.source, Generator) else None
 
     @property
+    def postprocessor(self) -> Postprocessor | None:
+        return self.source if isinstance(self.source, Postprocessor) else None
+
+    @property
     def splats(self) -> DeviceSplats:
         """A generator's next run overwrites or replaces them."""
+        if isinstance(self.source, Postprocessor):
+            raise InvalidArgumentError(
+                f"{quoted(self.info.name)} is an image model, with no splats"
+            )
         return self.source.splats if isinstance(self.source, Generator) else self.source

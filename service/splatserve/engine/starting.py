@@ -1,4 +1,4 @@
-"""Opens a generator and makes its first runs, as a CUDA graph where it can."""
+"""Opens an ONNX model and makes its first runs; a generator's as a CUDA graph where it can."""
 
 import logging
 from dataclasses import replace
@@ -9,6 +9,7 @@ import onnxruntime
 from splatserve.engine.worker import Worker
 from splatserve.generators.facts import GraphFacts
 from splatserve.generators.generator import Generator
+from splatserve.generators.postprocess.postprocessor import Postprocessor
 from splatserve.generators.provider import CUDA, Provider, is_gpu
 from splatserve.generators.survey import Survey, survey
 from splatserve.scene.errors import ModelError, quoted
@@ -43,6 +44,17 @@ def start_generator(
                 obstacle = str(error)
         _log.warning("%s runs without a CUDA graph: %s", quoted(name), obstacle)
     return start(provider)
+
+
+def start_postprocessor(
+    name: str, source: Path, settings: ModelSettings, provider: Provider, render_thread: Worker
+) -> Postprocessor:
+    if provider.name == CUDA:
+        # By default, each new frame size would time every algorithm for every convolution.
+        options = {**provider.options, "cudnn_conv_algo_search": "HEURISTIC"}
+        provider = replace(provider, options=options)
+    session = provider.open_session(source)
+    return render_thread.call(lambda: Postprocessor(name, session, provider, settings))
 
 
 def _require_inputs_on_gpu(session: onnxruntime.InferenceSession, facts: GraphFacts) -> None:

@@ -17,7 +17,7 @@ from splatserve.engine.worker import Worker, finished
 from splatserve.scene.camera import Camera
 from splatserve.scene.errors import ModelError, ModelNotFoundError, quoted
 from splatserve.scene.framing import resolve_view
-from splatserve.scene.info import ModelInfo, ModelState, ModelStatus
+from splatserve.scene.info import ModelInfo, ModelKind, ModelState, ModelStatus
 
 DEMO = "demo"
 
@@ -199,6 +199,8 @@ class ModelStore:
 
 
 def _with_camera(info: ModelInfo) -> ModelInfo:
+    if info.kind is ModelKind.IMAGE:
+        return info
     view = resolve_view(Camera(), lambda: (info.bounds, info.up))
     return replace(info, default_camera=view.to_camera())
 

@@ -12,6 +12,9 @@ _EXPECTED_BY_KEY = {
     "duration_seconds": "a number greater than 0",
     "antialiased": "true or false",
     "up": "a direction such as [0, 0, 1]",
+    "culls": "true or false",
+    "value_range": "two rising numbers such as [0, 255]",
+    "output_value_range": "two rising numbers such as [0, 255]",
 }
 
 

@@ -4,7 +4,7 @@ import enum
 from dataclasses import dataclass
 
 from splatserve.scene.camera import Camera
-from splatserve.scene.settings import Mode, TimeMode
+from splatserve.scene.settings import Mode, TimeMode, ValueRange
 from splatserve.scene.splats import ColorMode
 from splatserve.scene.values import Vector3
 
@@ -60,10 +60,39 @@ class GeneratorInfo:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelInfo:
-    """What a loaded model holds. A generator's count and bounds come from trial runs."""
+class ImageInfo:
+    """An image model's input or output."""
 
     name: str
+    element_type: str
+    shape: tuple[int, ...]  # 1, 3, height, width; -1 for a side that is open
+    value_range: ValueRange
+    # In the run that was made when the model loaded.
+    trial_width: int
+    trial_height: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class PostprocessorInfo:
+    input: ImageInfo
+    output: ImageInfo
+
+
+class ModelKind(enum.StrEnum):
+    SPLATS = "splats"  # a splat file
+    GENERATOR = "generator"
+    IMAGE = "image"  # an image-to-image model, for post-processing
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelInfo:
+    """What a loaded model holds. A generator's count and bounds come from trial runs.
+
+    An image model has no splats and no camera, so the fields about those mean nothing for it.
+    """
+
+    name: str
+    kind: ModelKind = ModelKind.SPLATS
     version: int = 0  # the number of its version folder, if it lies in one
     format: str  # "ply", "sog", "onnx"...
     splats: int
@@ -78,6 +107,7 @@ class ModelInfo:
     memory_bytes: int
     default_camera: Camera | None = None  # what a request with no camera gets; set once served
     generator: GeneratorInfo | None = None
+    postprocessor: PostprocessorInfo | None = None
     warnings: tuple[str, ...] = ()
 
 

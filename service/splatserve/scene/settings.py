@@ -22,6 +22,12 @@ from splatserve.scene.values import (
     whole,
 )
 
+ValueRange = tuple[float, float]  # the values of black and of white
+
+# Both ends must be finite in float16, and their distance must have a finite inverse.
+_LARGEST_VALUE = 65504.0
+_NARROWEST_RANGE = 1e-6
+
 _Choice = TypeVar("_Choice", bound=enum.StrEnum)
 
 
@@ -67,6 +73,7 @@ class ModelSettings:
     time_mode: TimeMode = TimeMode.LOOP
     color_mode: ColorMode | None = None
     repair_4dgs_sh: bool = False
+    culls: bool | None = None  # whether it hides splats outside the view
     geometry_precision: Precision | None = None
     color_precision: Precision | None = None
     # An 8-bit value q means (q - zero_point) * scale. Each holds one number, or one for each
@@ -75,6 +82,10 @@ class ModelSettings:
     geometry_zero_point: tuple[float, ...] | None = None
     color_scale: tuple[float, ...] | None = None
     color_zero_point: tuple[float, ...] | None = None
+
+    # For image models.
+    value_range: ValueRange | None = None
+    output_value_range: ValueRange | None = None  # if it is not the input's
 
     def __post_init__(self) -> None:
         settle(self, "mode", _choice(self.mode, "mode", Mode))
@@ -124,6 +135,19 @@ def _numbers(value: object, field: str) -> tuple[float, ...]:
     return tuple(number(each, field) for each in values)
 
 
+def _value_range(value: object, field: str) -> ValueRange:
+    match _numbers(value, field):
+        case (black, white) if (
+            white - black >= _NARROWEST_RANGE and max(-black, white) <= _LARGEST_VALUE
+        ):
+            return black, white
+    raise InvalidArgumentError(
+        f"must be the values of black and of white, rising and within ±{_LARGEST_VALUE:g}, "
+        f"such as [0, 255]; not {quoted(value)}",
+        field,
+    )
+
+
 _OPTIONAL_CHECKS: Mapping[str, Callable[[Any, str], object]] = {
     "antialiased": _flag,
     "up": _direction,
@@ -138,4 +162,7 @@ _OPTIONAL_CHECKS: Mapping[str, Callable[[Any, str], object]] = {
     "geometry_zero_point": _numbers,
     "color_scale": _numbers,
     "color_zero_point": _numbers,
+    "culls": _flag,
+    "value_range": _value_range,
+    "output_value_range": _value_range,
 }

@@ -424,7 +424,9 @@ Global___ModelStatus: _TypeAlias = ModelStatus  # noqa: Y015
 
 @_typing.final
 class ModelInfo(_message.Message):
-    """What a loaded model holds. A generator's count and bounds come from trial runs."""
+    """What a loaded model holds. A generator's count and bounds come from trial runs. An image model
+    has no splats and no camera, so the fields about those mean nothing for it.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -444,6 +446,8 @@ class ModelInfo(_message.Message):
     DEFAULT_CAMERA_FIELD_NUMBER: _builtins.int
     GENERATOR_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    POSTPROCESSOR_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The name by which requests refer to it."""
     version: _builtins.int
@@ -466,6 +470,8 @@ class ModelInfo(_message.Message):
     """Whether it is drawn with opacity compensation by default."""
     memory_bytes: _builtins.int
     """The size of its splats and weights, which counts against the server's budget."""
+    kind: _builtins.str
+    """"splats" for a splat file, "generator", or "image" for a model that post-processes frames."""
     @_builtins.property
     def bounds(self) -> _scene_pb2.Bounds:
         """The box around the bulk of the splats, without strays."""
@@ -486,6 +492,10 @@ class ModelInfo(_message.Message):
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What may look or run worse than it could, each with its cause and fix."""
 
+    @_builtins.property
+    def postprocessor(self) -> Global___PostprocessorInfo:
+        """Set only for an image model."""
+
     def __init__(
         self,
         *,
@@ -505,14 +515,90 @@ class ModelInfo(_message.Message):
         default_camera: _scene_pb2.Camera | None = ...,
         generator: Global___GeneratorInfo | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        kind: _builtins.str = ...,
+        postprocessor: Global___PostprocessorInfo | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["bounds", b"bounds", "default_camera", b"default_camera", "generator", b"generator"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["bounds", b"bounds", "default_camera", b"default_camera", "generator", b"generator", "postprocessor", b"postprocessor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["antialiased", b"antialiased", "bounds", b"bounds", "color_mode", b"color_mode", "color_precision", b"color_precision", "default_camera", b"default_camera", "dynamic", b"dynamic", "format", b"format", "generator", b"generator", "geometry_precision", b"geometry_precision", "memory_bytes", b"memory_bytes", "name", b"name", "sh_degree", b"sh_degree", "splats", b"splats", "up", b"up", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["antialiased", b"antialiased", "bounds", b"bounds", "color_mode", b"color_mode", "color_precision", b"color_precision", "default_camera", b"default_camera", "dynamic", b"dynamic", "format", b"format", "generator", b"generator", "geometry_precision", b"geometry_precision", "kind", b"kind", "memory_bytes", b"memory_bytes", "name", b"name", "postprocessor", b"postprocessor", "sh_degree", b"sh_degree", "splats", b"splats", "up", b"up", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ModelInfo: _TypeAlias = ModelInfo  # noqa: Y015
+
+@_typing.final
+class PostprocessorInfo(_message.Message):
+    """An image-to-image model's signature."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Image(_message.Message):
+        """The input or the output of the graph."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: _builtins.int
+        ELEMENT_TYPE_FIELD_NUMBER: _builtins.int
+        SHAPE_FIELD_NUMBER: _builtins.int
+        VALUE_RANGE_FIELD_NUMBER: _builtins.int
+        TRIAL_WIDTH_FIELD_NUMBER: _builtins.int
+        TRIAL_HEIGHT_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        """Its name in the graph."""
+        element_type: _builtins.str
+        """"float32" or "float16"."""
+        trial_width: _builtins.int
+        """Its width in the run that was made when the model loaded."""
+        trial_height: _builtins.int
+        """Its height in that run."""
+        @_builtins.property
+        def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+            """1, 3, the height and the width; -1 for a side that is open."""
+
+        @_builtins.property
+        def value_range(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+            """The values of black and of white."""
+
+        def __init__(
+            self,
+            *,
+            name: _builtins.str = ...,
+            element_type: _builtins.str = ...,
+            shape: _abc.Iterable[_builtins.int] | None = ...,
+            value_range: _abc.Iterable[_builtins.float] | None = ...,
+            trial_width: _builtins.int = ...,
+            trial_height: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["element_type", b"element_type", "name", b"name", "shape", b"shape", "trial_height", b"trial_height", "trial_width", b"trial_width", "value_range", b"value_range"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    INPUT_FIELD_NUMBER: _builtins.int
+    OUTPUT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def input(self) -> Global___PostprocessorInfo.Image:
+        """What it takes."""
+
+    @_builtins.property
+    def output(self) -> Global___PostprocessorInfo.Image:
+        """What it gives."""
+
+    def __init__(
+        self,
+        *,
+        input: Global___PostprocessorInfo.Image | None = ...,
+        output: Global___PostprocessorInfo.Image | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["input", b"input", "output", b"output"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["input", b"input", "output", b"output"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PostprocessorInfo: _TypeAlias = PostprocessorInfo  # noqa: Y015
 
 @_typing.final
 class GeneratorInfo(_message.Message):

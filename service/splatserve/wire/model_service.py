@@ -6,11 +6,14 @@ from splatserve.scene.errors import InvalidArgumentError, within
 from splatserve.scene.info import (
     Detection,
     GeneratorInfo,
+    ImageInfo,
     InputInfo,
     ModelInfo,
+    ModelKind,
     ModelState,
     ModelStatus,
     OutputInfo,
+    PostprocessorInfo,
 )
 from splatserve.scene.settings import Mode, TimeMode
 from splatserve.scene.splats import ColorMode
@@ -49,8 +52,10 @@ def write_model_info(info: ModelInfo) -> pb2.ModelInfo:
 
 
 def read_model_info(message: pb2.ModelInfo) -> ModelInfo:
+    has = message.HasField
     return ModelInfo(
         name=message.name,
+        kind=ModelKind(message.kind),
         version=message.version,
         format=message.format,
         splats=message.splats,
@@ -63,8 +68,9 @@ def read_model_info(message: pb2.ModelInfo) -> ModelInfo:
         bounds=read_bounds(message.bounds),
         up=vector3(message.up[:], "up"),
         memory_bytes=message.memory_bytes,
-        default_camera=read_camera(message.default_camera),
-        generator=_read_generator(message.generator) if message.HasField("generator") else None,
+        default_camera=read_camera(message.default_camera) if has("default_camera") else None,
+        generator=_read_generator(message.generator) if has("generator") else None,
+        postprocessor=_read_postprocessor(message.postprocessor) if has("postprocessor") else None,
         warnings=tuple(message.warnings),
     )
 
@@ -100,6 +106,22 @@ def _read_generator(message: pb2.GeneratorInfo) -> GeneratorInfo:
         duration_seconds=message.duration_seconds,
         time_mode=TimeMode(message.time_mode),
         detections=tuple(Detection(x.fact, x.value, x.source) for x in message.detections),
+    )
+
+
+def _read_postprocessor(message: pb2.PostprocessorInfo) -> PostprocessorInfo:
+    return PostprocessorInfo(input=_read_image(message.input), output=_read_image(message.output))
+
+
+def _read_image(message: pb2.PostprocessorInfo.Image) -> ImageInfo:
+    black, white = message.value_range
+    return ImageInfo(
+        name=message.name,
+        element_type=message.element_type,
+        shape=tuple(message.shape),
+        value_range=(black, white),
+        trial_width=message.trial_width,
+        trial_height=message.trial_height,
     )
 
 

@@ -40,6 +40,7 @@ class Outcome:
     rewritten: str | None  # the model's path in the draft; None if the original serves
     facts: str  # as `GraphFacts.to_json` gives them
     notes: list[str]
+    is_image_model: bool
 
 
 def list_data_in_child(job: Job) -> list[str]:

@@ -15,7 +15,7 @@ from splatserve.scene.errors import ModelError, quoted
 from splatserve.scene.settings import ModelSettings
 
 # Raise this with every change to what preparing writes.
-_FORMAT_VERSION = 2
+_FORMAT_VERSION = 3
 
 _Stamps = dict[Path, tuple[int, ...]]
 
@@ -26,6 +26,7 @@ _log = logging.getLogger(__name__)
 class Prepared:
     path: Path  # no process trims it from the cache while this object lives
     facts: GraphFacts
+    is_image_model: bool  # or else a generator
     weights_bytes: int  # of the model and its data files
     content_key: str  # differs if the model or any of its data files does
     from_cache: bool
@@ -94,6 +95,7 @@ class Preparer:
         return Prepared(
             path=path if outcome.rewritten is None else lease.folder / outcome.rewritten,
             facts=GraphFacts.from_json(outcome.facts),
+            is_image_model=outcome.is_image_model,
             weights_bytes=weights_bytes,
             content_key=key_of(graph_digest, data_digests),
             from_cache=found is not None,

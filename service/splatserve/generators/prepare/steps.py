@@ -8,12 +8,13 @@ import numpy as np
 import onnx
 
 from splatserve.generators.facts import inspect_graph
+from splatserve.generators.postprocess.signature import takes_an_image
 from splatserve.generators.prepare import external, padding
 from splatserve.generators.prepare.folding import fold_constants
 from splatserve.generators.prepare.job import Job, Outcome
 from splatserve.generators.prepare.locations import find_data_file
 from splatserve.generators.prepare.padding import NotCuttableError
-from splatserve.generators.prepare.trial import SITUATIONS, Trial
+from splatserve.generators.prepare.trial import SITUATIONS, Trial, trial_session, try_image_model
 from splatserve.generators.sh_repair import repair_sh
 from splatserve.scene.errors import ModelError
 
@@ -28,7 +29,13 @@ def prepare_model(job: Job) -> Outcome:
     external.check_data(model, source)
 
     notes, rewritten = [], False
-    if found := _try_original(model, source, job.threads):
+    session, found = trial_session(source, job.threads), None
+    if is_image_model := takes_an_image(session):
+        try_image_model(session)
+    else:
+        found = _try_original(model, Trial(session))
+    del session  # its weights
+    if found:
         rows, live, expected = found
         try:
             model, kept = _without_padding(model, live, rows, expected, draft, job.threads)
@@ -36,9 +43,9 @@ def prepare_model(job: Job) -> Outcome:
             rewritten = True
         except (NotCuttableError, ModelError) as reason:
             notes.append(f"kept {rows - live:,} rows of padding, because {reason}")
-    if job.repair_4dgs_sh:
+    if job.repair_4dgs_sh and not is_image_model:
         repair_sh(model)
-        Trial(draft.write(model), job.threads).run(SITUATIONS[0])
+        Trial(trial_session(draft.write(model), job.threads)).run(SITUATIONS[0])
         notes.append("repaired the order of the SH coefficients")
         rewritten = True
 
@@ -49,7 +56,7 @@ def prepare_model(job: Job) -> Outcome:
     if path != draft.path:
         shutil.rmtree(draft.path.parent, ignore_errors=True)
     relative = None if path == source else str(path.relative_to(folder))
-    return Outcome(rewritten=relative, facts=facts, notes=notes)
+    return Outcome(rewritten=relative, facts=facts, notes=notes, is_image_model=is_image_model)
 
 
 class _Draft:
@@ -74,11 +81,8 @@ class _Draft:
         return self.path
 
 
-def _try_original(
-    model: onnx.ModelProto, source: Path, threads: int
-) -> tuple[int, int, list[_Results]] | None:
+def _try_original(model: onnx.ModelProto, trial: Trial) -> tuple[int, int, list[_Results]] | None:
     """For a padded model: its rows, its count, and its live results in each situation."""
-    trial = Trial(source, threads)
     results = trial.run(SITUATIONS[0])
     if not padding.has_constant_count(model):
         return None
@@ -111,7 +115,7 @@ def _without_padding(
     tables = [name for name, value in expected[0].items() if _is_table(value)]
     padding.cut_padding(model, tables)
 
-    trial = Trial(draft.write(model), threads)
+    trial = Trial(trial_session(draft.write(model), threads))
     for situation, wanted in zip(SITUATIONS, expected, strict=True):
         results = trial.run(situation)
         kept, *others = {len(results[name]) for name in tables}

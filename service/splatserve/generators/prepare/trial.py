@@ -9,6 +9,7 @@ import numpy as np
 import onnxruntime
 
 from splatserve.generators.feeds import TRIAL, Situation, Timeline, feed
+from splatserve.generators.postprocess.signature import CHANNELS, detect_image_signature
 from splatserve.generators.provider import CPU, FATAL_ONLY, runtime_errors
 from splatserve.generators.signature import declared_tensors, detect_inputs
 
@@ -42,9 +43,23 @@ def open_session(path: Path, options: onnxruntime.SessionOptions) -> onnxruntime
         return onnxruntime.InferenceSession(path, options, [CPU], enable_fallback=False)
 
 
+def trial_session(path: Path, threads: int) -> onnxruntime.InferenceSession:
+    return open_session(path, trial_options(threads))
+
+
+def try_image_model(session: onnxruntime.InferenceSession) -> None:
+    signature = detect_image_signature(session)
+    width, height = signature.trial_size
+    planes = np.full((1, CHANNELS, height, width), 0.5, signature.input.dtype)
+    with runtime_errors(f"its trial run on {width}x{height} pixels failed"):
+        session.run(None, {signature.input.name: planes})
+
+
 class Trial:
-    def __init__(self, path: Path, threads: int) -> None:
-        self._session = open_session(path, trial_options(threads))
+    """Of a generator."""
+
+    def __init__(self, session: onnxruntime.InferenceSession) -> None:
+        self._session = session
         self._inputs = detect_inputs(declared_tensors(self._session.get_inputs()))
         self._output_names = [output.name for output in self._session.get_outputs()]
 

@@ -1,0 +1,71 @@
+"""Tells an image model from a generator, and checks its one input and one output."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import onnxruntime
+
+from splatserve.generators.signature import Tensor, declared_tensors, detect_inputs
+from splatserve.scene import limits
+from splatserve.scene.errors import ModelError
+
+CHANNELS = 3
+
+_RANK = 4
+_TYPES = ("float32", "float16")
+_TRIAL_SIDE = 256  # which can be halved as often as any common network does
+_MOST_LISTED = 12
+
+
+@dataclass(frozen=True)
+class ImageSignature:
+    input: Tensor
+    output: Tensor
+
+    @property
+    def trial_size(self) -> tuple[int, int]:
+        """A width and a height that the model takes."""
+        height, width = (_TRIAL_SIDE if side < 0 else side for side in self.input.shape[2:])
+        return width, height
+
+
+def takes_an_image(session: onnxruntime.InferenceSession) -> bool:
+    """Whether an input has four axes, and is not a generator's matrix or time in such a shape."""
+    try:
+        detect_inputs([x for x in declared_tensors(session.get_inputs()) if len(x.shape) == _RANK])
+    except ModelError:
+        return True
+    return False
+
+
+def detect_image_signature(session: onnxruntime.InferenceSession) -> ImageSignature:
+    inputs, outputs = (declared_tensors(x) for x in (session.get_inputs(), session.get_outputs()))
+    if not (
+        len(inputs) == len(outputs) == 1
+        and _is_image(inputs[0])
+        # A session reports an unknown rank as it reports a scalar, so only a run can tell.
+        and (_is_image(outputs[0]) or (not outputs[0].shape and outputs[0].element_type in _TYPES))
+    ):
+        raise ModelError(
+            f"not a splat generator or an image model: it takes {_listed(inputs)} and gives "
+            f"{_listed(outputs)}; an image model has one input and one output, each "
+            f"[1, 3, H, W] of {' or '.join(_TYPES)}"
+        )
+    signature = ImageSignature(inputs[0], outputs[0])
+    if not is_within_limits(*signature.trial_size):
+        raise ModelError(f"its input {signature.input} is not of a size that a frame can have")
+    return signature
+
+
+def is_within_limits(width: int, height: int) -> bool:
+    return 0 < width * height <= limits.MAX_PIXELS and max(width, height) <= limits.MAX_IMAGE_SIDE
+
+
+def _is_image(tensor: Tensor) -> bool:
+    if tensor.element_type not in _TYPES or len(tensor.shape) != _RANK:
+        return False
+    return tensor.shape[0] in (1, -1) and tensor.shape[1] in (CHANNELS, -1)
+
+
+def _listed(tensors: Sequence[Tensor]) -> str:
+    return ", ".join(map(str, tensors[:_MOST_LISTED]))
