@@ -47,6 +47,7 @@ CAUSES = {
     "zstd-stream.spz": "more than the stated",
     "count.sog": "bomb",
     "zip.sog": "far more than it can need",
+    "bzip2.sog": "not stored or deflated",
     "webp.sog": "far more than meta.json calls for",
     "palette.sog": "shN.count",
     "instances.glb": "bomb",
@@ -88,6 +89,8 @@ def write_bombs(folder):
         write_sog_members(folder / name, members | changes)
     with zipfile.ZipFile(folder / "zip.sog", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("meta.json", 64 * MEGABYTE)
+    with zipfile.ZipFile(folder / "bzip2.sog", "w", zipfile.ZIP_BZIP2) as archive:
+        archive.writestr("meta.json", MEGABYTE)
 
 
 @pytest.fixture(scope="module")

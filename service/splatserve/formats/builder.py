@@ -12,7 +12,9 @@ from splatserve.scene.values import Float64s, Vector3
 SH_TERMS = (1, 4, 9, 16, 25)  # per channel, the constant one included, by degree
 
 _RENDERED_SH_TERMS = SH_TERMS[3]
-_BATCH_ROWS = 1 << 12  # small enough for the temporaries to stay in cache
+# Few enough for the temporaries to stay in cache. With a power of two, columns would evict each
+# other from it while they are transposed.
+_BATCH_ROWS = 4000
 _FLOAT16_EXPONENT = 0x7C00  # all set in infinity and NaN
 
 

@@ -19,7 +19,7 @@ META_NAME = "meta.json"
 LEVELS_NAME = "lod-meta.json"
 
 _MAX_META_BYTES = 1 << 24
-# RuntimeError covers encryption and unknown compression methods.
+# RuntimeError covers encryption and unknown zip features.
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 
 
@@ -56,6 +56,9 @@ class SogFiles:
         check_name(name)
         size = self._root.getinfo(name).file_size if name in self._root.namelist() else None
         _check_size(name, size, max_bytes)
+        # With the other methods, zipfile inflates without a bound.
+        if self._root.getinfo(name).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ModelError(f"its member {quoted(name)} is not stored or deflated; zip it again")
         try:
             with self._root.open(name) as member:
                 return member.read(max_bytes)  # the stated size may be false
