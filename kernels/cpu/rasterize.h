@@ -7,6 +7,7 @@
 #pragma once
 
 #include "cpu/records.h"
+#include "cpu/set_bits.h"
 #include "cpu/tile.h"
 
 namespace {
@@ -22,34 +23,6 @@ struct alignas(64) Batch {
   float depth[kBatchSize];
   Surface surfaces[kBatchSize];
 };
-
-// Appends base + i for each set bit i, and returns the new end. May write up to 64 entries.
-SPLAT_FN u16* append_set_bits(u64 bits, u32 base, u16* out) {
-  u16* const end = out + __builtin_popcountll(bits);
-#if defined(__AVX512VBMI2__)
-  constexpr u64 kFirst = 0x0706050403020100, kStep = 0x0808080808080808;
-  const __m512i positions = _mm512_set_epi64(
-      kFirst + 7 * kStep, kFirst + 6 * kStep, kFirst + 5 * kStep, kFirst + 4 * kStep,
-      kFirst + 3 * kStep, kFirst + 2 * kStep, kFirst + kStep, kFirst);
-  const __m512i packed = _mm512_maskz_compress_epi8(bits, positions);
-  const auto append = [&](u16* target, __m256i half) {
-    _mm512_storeu_si512(target,
-                        _mm512_add_epi16(_mm512_cvtepu8_epi16(half), _mm512_set1_epi16(base)));
-  };
-  append(out, _mm512_castsi512_si256(packed));
-  if (end > out + 32) append(out + 32, _mm512_extracti64x4_epi64(packed, 1));
-#else
-  // Eight at a time, whether or not there are so many: a branch per bit would be mispredicted.
-  do {
-    SPLAT_UNROLL
-    for (int i = 0; i < 8; ++i) {
-      *out++ = base + __builtin_ctzll(bits | 1ull << 63);
-      bits &= bits - 1;
-    }
-  } while (bits != 0);
-#endif
-  return end;
-}
 
 class TileRasterizer {
  public:
