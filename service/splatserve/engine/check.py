@@ -15,7 +15,7 @@ from splatserve.scene.camera import Camera
 from splatserve.scene.errors import ModelError, SplatserveError, quoted
 from splatserve.scene.info import ModelInfo
 from splatserve.scene.request import Encoding, FrameRequest, Instance, Output, Scene, Shot
-from splatserve.scene.splats import ColorMode, Splats
+from splatserve.scene.splats import ColorMode
 
 _PHASES = (0.0, 0.25, 0.5, 0.75, 0.999)
 _CAMERAS = 3
@@ -60,20 +60,21 @@ class _Rows:
     color: NDArray[Any]  # of the live rows
 
     @classmethod
-    def of(cls, splats: Splats, info: ModelInfo) -> "_Rows":
+    def of(cls, splats: Generated, info: ModelInfo) -> "_Rows":
         finite = np.isfinite(splats.geometry).all(axis=1) & np.isfinite(splats.color).all(axis=1)
         opacities = splats.geometry[:, _OPACITY]
         live = finite & (opacities > 0)
         geometry = splats.geometry[live].astype(np.float32, copy=False)
-        stated = splats.stated_count if isinstance(splats, Generated) else len(splats)
-        return cls(info, len(splats), stated, opacities[finite], geometry, splats.color[live])
+        color = splats.color[live]
+        return cls(info, len(splats), splats.stated_count, opacities[finite], geometry, color)
 
 
 def check_model(engine: Engine, name: str) -> Report:
     """A model that does not load is an error; one that fails in a trial is a finding."""
     info = engine.describe(name).result()
     if info.generator is None:
-        raise ModelError(f"{quoted(name)} is a splat file; only generators can be checked")
+        kind = "a splat file" if info.postprocessor is None else "an image model"
+        raise ModelError(f"{quoted(name)} is {kind}; only generators can be checked")
     trials, findings = [], dict[object, str]()
     for azimuth_degrees, shot in _shots(info, info.generator.duration_seconds):
         when = f"at {shot.time_seconds:g} s, " if info.dynamic else ""

@@ -20,13 +20,13 @@ from splatserve.engine.pipeline import Encoder, Pipeline
 from splatserve.engine.sampling import sample
 from splatserve.engine.store import ModelStore
 from splatserve.engine.worker import Worker, fail, failed, finished
+from splatserve.generators.generator import Generated
 from splatserve.generators.provider import choose_provider
 from splatserve.generators.watchdog import Watchdog
 from splatserve.scene.errors import SplatserveError
 from splatserve.scene.frame import Frame
 from splatserve.scene.info import ModelInfo, ServerInfo
 from splatserve.scene.request import FrameRequest, Shot
-from splatserve.scene.splats import Splats
 from splatserve.scene.values import whole
 
 T = TypeVar("T")
@@ -135,10 +135,10 @@ class Engine:
         except SplatserveError as error:
             return failed(error)
 
-    def sample(self, name: str, shot: Shot) -> Future[tuple[Splats, float]]:
+    def sample(self, name: str, shot: Shot) -> Future[tuple[Generated, float]]:
         """Runs a generator, and gives its counted splats and the milliseconds that it took."""
 
-        def run(model: Model) -> Future[tuple[Splats, float]]:
+        def run(model: Model) -> Future[tuple[Generated, float]]:
             return self._render_thread.submit(lambda: sample(model, shot))
 
         return _with_model(self.models.get, name, run)

@@ -4,13 +4,13 @@ import time
 
 from splatserve.engine.model import Model
 from splatserve.generators.feeds import Situation
+from splatserve.generators.generator import Generated
 from splatserve.scene import framing
 from splatserve.scene.errors import InvalidArgumentError, quoted, within
 from splatserve.scene.request import Instance, RenderOptions, Shot
-from splatserve.scene.splats import Splats
 
 
-def sample(model: Model, shot: Shot) -> tuple[Splats, float]:
+def sample(model: Model, shot: Shot) -> tuple[Generated, float]:
     """Call on the render thread. The inputs are those of a frame of the model alone."""
     info, generator = model.info, model.generator
     if generator is None:
