@@ -55,6 +55,7 @@ SPECIALISATIONS = [
     *(("preprocess.cu", defines) for defines in covering(PREPROCESS_CHOICES)),
     ("binning.cu", {}),
     ("clock.cu", {}),
+    *(("planar.cu", {"ELEMENT_TYPE": code}) for code in (0, 1)),
     *(("rasterize.cu", {"FEATURES": bits}) for bits in RASTERIZE_FEATURES),
 ]
 

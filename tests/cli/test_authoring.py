@@ -7,6 +7,7 @@ import pytest
 
 from splatserve.cli.engine_options import engine_config
 from tests.support import lookalikes
+from tests.support.image_models import build_enlarger
 from tests.support.onnx_models import build_generator, save_model
 from tests.support.scenes import random_splats
 from tests.support.serving import CLOUD, run_cli
@@ -41,6 +42,22 @@ def test_export_writes_a_generator_that_info_describes(run, models, tmp_path):
     described = json.loads(run("info", path, "--json"))
     assert (described["splats"], described["sh_degree"]) == (len(CLOUD), 1)
     assert described["geometry_precision"] == described["color_precision"] == "int8"
+
+
+def test_export_gives_the_colour_a_precision_of_its_own(run, models, tmp_path):
+    path = tmp_path / "cloud.onnx"
+    run("export", models / "cloud.ply", "-o", path, "--color-precision", "uint8")
+    described = json.loads(run("info", path, "--json"))
+    assert (described["geometry_precision"], described["color_precision"]) == ("float32", "uint8")
+
+
+def test_info_describes_an_image_model(run, tmp_path):
+    path = save_model(build_enlarger(across=2), tmp_path / "wide.onnx")
+    printed = run("info", path, "--set", "value_range=0,255")
+    assert {" ".join(line.split()) for line in printed.splitlines()} >= {
+        "Kind: image",
+        "Output: 'result' float32 [1, 3, H, W], values 0 to 255, 512x256 in the trial run",
+    }
 
 
 def test_info_shows_the_signature_and_where_each_fact_came_from(run, tmp_path):

@@ -32,10 +32,10 @@ def test_a_model_may_be_given_twice(tmp_path):
     assert list(paths_by_name(tmp_path, tmp_path / "a.ply")) == ["a"]
 
 
-def test_two_models_of_one_name_are_refused(tmp_path):
+def test_two_given_models_of_one_name_are_refused(tmp_path):
     touch(tmp_path, "a.ply", "a.onnx")
     with pytest.raises(InvalidArgumentError, match=r"a\.onnx.*a\.ply.*both be named 'a'"):
-        find_models([tmp_path])
+        find_models([tmp_path / "a.onnx", tmp_path / "a.ply"])
 
 
 def test_a_missing_path_is_named(tmp_path):

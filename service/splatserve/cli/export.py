@@ -28,6 +28,9 @@ def export(
     precision: Annotated[
         Precision, typer.Option(help="The element type of both outputs.")
     ] = Precision.FLOAT32,
+    color_precision: Annotated[
+        Precision | None, typer.Option(help="The element type of the colour, if it is to differ.")
+    ] = None,
 ) -> None:
     """Save a splat file as a static ONNX generator."""
     from splatserve.generators.export import write_generator
@@ -36,7 +39,9 @@ def export(
     if model == DEMO_MODEL:
         raise ModelError(f"{DEMO_MODEL} is a generator already; give a splat file")
     try:
-        write_generator(path, model, precision=precision.value)
+        write_generator(path, model, precision=precision, color_precision=color_precision)
     except InvalidArgumentError as error:
-        raise InvalidArgumentError(error.message, "--precision") from error
+        # Either option can be the one that is too narrow for the values.
+        options = "--precision" if color_precision is None else "--precision or --color-precision"
+        raise InvalidArgumentError(error.message, options) from error
     typer.echo(f"Saved {shown(path)}")

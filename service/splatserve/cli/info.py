@@ -13,7 +13,7 @@ from splatserve.cli.output import print_fields
 from splatserve.scene.errors import quoted
 
 if TYPE_CHECKING:
-    from splatserve.scene.info import GeneratorInfo
+    from splatserve.scene.info import GeneratorInfo, ImageInfo
 
 
 def info(
@@ -22,7 +22,7 @@ def info(
     *,
     engine_flags: EngineFlags,
 ) -> None:
-    """Describe a model: its splats, colour and bounds, and a generator's signature."""
+    """Describe a model: its splats, colour and bounds, or an ONNX model's signature."""
     from splatserve.engine.engine import Engine
 
     config = engine_flags.config()
@@ -33,10 +33,15 @@ def info(
     if as_json:
         typer.echo(json.dumps(dataclasses.asdict(found), indent=2))
         return
+    identity = {"Name": quoted(found.name), "Kind": found.kind.value, "Format": found.format}
+    memory = {"Memory": f"{found.memory_bytes / 1e6:,.1f} MB"}
+    if (signature := found.postprocessor) is not None:
+        images = {"Input": _image(signature.input), "Output": _image(signature.output)}
+        print_fields(identity | images | memory)
+        return
     print_fields(
         {
-            "Name": quoted(found.name),
-            "Format": found.format,
+            **identity,
             "Splats": f"{found.splats:,}",
             "Colour": found.color_mode.value,
             "SH degree": found.sh_degree,
@@ -45,13 +50,24 @@ def info(
             "Antialiased": "yes" if found.antialiased else "no",
             "Bounds": f"{_vector(found.bounds.lower)} to {_vector(found.bounds.upper)}",
             "Up": _vector(found.up),
-            "Memory": f"{found.memory_bytes / 1e6:,.1f} MB",
+            **memory,
         }
     )
     if found.generator is not None:
         _print_generator(found.generator)
     for warning in found.warnings:
         typer.echo(f"\nWarning: {warning}")
+
+
+def _image(image: "ImageInfo") -> str:
+    height, width = (
+        letter if side < 0 else side for letter, side in zip("HW", image.shape[2:], strict=True)
+    )
+    black, white = image.value_range
+    return (
+        f"{quoted(image.name)} {image.element_type} [1, 3, {height}, {width}], "
+        f"values {black:g} to {white:g}, {image.trial_width}x{image.trial_height} in the trial run"
+    )
 
 
 def _print_generator(generator: "GeneratorInfo") -> None:

@@ -1,5 +1,6 @@
 """Finds model files and names them. docs/models.md states the layout, which must not change."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from splatserve.scene.errors import InvalidArgumentError, ModelError, ModelNotFo
 
 _LONGEST_PATH = 240
 _VERSION = re.compile(r"[1-9][0-9]{0,17}")
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,11 @@ class Catalog:
 
 
 def find_models(paths: Iterable[Path]) -> Catalog:
-    """Each path is a model, or a folder whose other contents are ignored. All are checked now."""
+    """Each path is a model, or a folder whose other contents are ignored. All are checked now.
+
+    A clash of names stops only those who named a rival themselves. Within folders it fails that
+    name alone, since a release that learns a new suffix must still serve a stored folder.
+    """
     folders, single_models = [], []
     for path in paths:
         if path.is_dir() and not _entries([path]):
@@ -56,12 +63,15 @@ def find_models(paths: Iterable[Path]) -> Catalog:
             model_name(path)
             single_models.append(path.absolute())
     catalog = Catalog(folders, single_models)
-    for name, (first, *others) in catalog.scan().items():
-        if others:
-            raise InvalidArgumentError(
-                f"{_shown(first.path)} and {_shown(others[0].path)} would both be named "
+    for name, rivals in catalog.scan().items():
+        if len(rivals) > 1:
+            clash = (
+                f"{_shown(rivals[0].path)} and {_shown(rivals[1].path)} would both be named "
                 f"{quoted(name)}; rename one"
             )
+            if any(rival.place in single_models for rival in rivals):
+                raise InvalidArgumentError(clash)
+            _log.warning("%s. Until then, that name fails to load", clash)
     return catalog
 
 

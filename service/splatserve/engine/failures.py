@@ -1,28 +1,31 @@
-"""Remembers generators that failed to load, since trying one can take minutes."""
+"""Remembers ONNX models that failed to load, since trying one can take minutes."""
 
 import contextlib
+import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from splatserve.generators.prepare.cache import stamp
+from splatserve.generators.prepare.cache import key_of, stamp
 from splatserve.scene.errors import ModelError
 
 # The cause may lie elsewhere, such as in a machine too busy to finish the trial in time.
 RETRY_SECONDS = 600.0
+MOST_REMEMBERED = 256  # each refused upload has a path of its own
 
 
 @dataclass(frozen=True)
 class _Failure:
-    files: object
+    files: str
     message: str  # not the error, whose traceback would keep the session alive
     at_seconds: float
 
 
 class RecentFailures:
     def __init__(self) -> None:
-        self._failures: dict[Path, _Failure] = {}
+        self._failures: dict[Path, _Failure] = {}  # oldest first
+        self._lock = threading.Lock()
 
     @contextlib.contextmanager
     def remembering(self, model: Path) -> Iterator[None]:
@@ -35,14 +38,18 @@ class RecentFailures:
         try:
             yield
         except ModelError as error:
-            self._failures[model] = _Failure(files, str(error), time.monotonic())
+            with self._lock:
+                self._failures[model] = _Failure(files, str(error), time.monotonic())
+                if len(self._failures) > MOST_REMEMBERED:
+                    del self._failures[next(iter(self._failures))]
             raise
 
     def forget(self, model: Path) -> None:
-        self._failures.pop(model, None)
+        with self._lock:
+            self._failures.pop(model, None)
 
 
-def _state_of_files(model: Path) -> object:
+def _state_of_files(model: Path) -> str:
     """Settings and data are named after the model as a rule. Of other files, only names count."""
     state: dict[str, tuple[int, ...]] = {model.name: stamp(model)}
     with contextlib.suppress(OSError):
@@ -51,4 +58,4 @@ def _state_of_files(model: Path) -> object:
             if path.name.startswith(model.stem):
                 with contextlib.suppress(OSError):
                     state[path.name] = stamp(path)
-    return state
+    return key_of(sorted(state.items()))  # a digest, since a folder may list many files

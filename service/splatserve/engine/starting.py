@@ -32,7 +32,7 @@ def start_generator(
         session = provider.open_session(source)
         if provider.captures:
             _require_inputs_on_gpu(session, facts)
-        generator = render_thread.call(lambda: Generator(session, provider, facts, settings))
+        generator = render_thread.call(lambda: Generator(session, provider, facts, settings, name))
         # The first run records the graph, which only the same thread can replay.
         return generator, render_thread.call(lambda: survey(generator))
 

@@ -49,6 +49,14 @@ class Contract:
         return self.settings.mode
 
     @property
+    def follows_camera(self) -> bool:
+        return self.mode is Mode.DYNAMIC and bool(self.used_roles - {Role.TIME})
+
+    @property
+    def may_cull(self) -> bool:
+        return self.follows_camera and self.settings.culls is not False
+
+    @property
     def rows_vary(self) -> bool:
         # Whatever the file declares: a tracing exporter writes down the shapes of one run.
         return self.facts.shapes_depend_on_data

@@ -121,6 +121,9 @@ def _timing_detections(contract: Contract) -> Iterator[Detection]:
     used = " and ".join(sorted(contract.used_roles))
     evidence = f"the graph, which uses {f'the {used}' if used else 'no input'}"
     yield Detection("mode", contract.mode, evidence if settings.mode is Mode.AUTO else _SETTINGS)
+    if contract.follows_camera:
+        culling = "possible, so some lenses are refused" if contract.may_cull else "none"
+        yield Detection("culling", culling, _source(contract, "culls"))
     duration = f"{timeline.duration_seconds:g} s"
     yield Detection("duration", duration, _source(contract, "duration_seconds"))
     is_default = timeline.mode is ModelSettings.time_mode

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from splatserve.generators.frustum import holding_frustum, image_frustum
 from splatserve.generators.signature import Input, Role
 from splatserve.scene.camera import View
 from splatserve.scene.errors import ModelError
@@ -115,11 +116,13 @@ def _model_to_camera_columns(situation: Situation) -> tuple[float, ...]:
 
 def _camera_to_clip_columns(situation: Situation) -> tuple[float, ...]:
     """Looks down +z with y down; depth runs from 0 at near to 1 at far, and w is z."""
-    view, near, far = situation.view, situation.near, situation.far
+    view, far = situation.view, situation.far
+    left, right, top, bottom, near_scale = holding_frustum(view) or image_frustum(view)
+    width, height, near = right - left, bottom - top, near_scale * situation.near
     depth_scale = 1.0 if math.isinf(far) else far / (far - near)
     return (
-        *(2 * view.fx / view.width, 0.0, 0.0, 0.0),
-        *(0.0, 2 * view.fy / view.height, 0.0, 0.0),
-        *(2 * view.cx / view.width - 1, 2 * view.cy / view.height - 1, depth_scale, 1.0),
+        *(2 / width, 0.0, 0.0, 0.0),
+        *(0.0, 2 / height, 0.0, 0.0),
+        *(-(left + right) / width, -(top + bottom) / height, depth_scale, 1.0),
         *(0.0, 0.0, -near * depth_scale, 0.0),
     )

@@ -15,10 +15,14 @@ from splatserve.generators.binding import BoundSession, allocate_splats
 from splatserve.generators.contract import detect_contract
 from splatserve.generators.facts import GraphFacts
 from splatserve.generators.feeds import Situation, feed
+from splatserve.generators.frustum import holding_frustum
 from splatserve.generators.provider import Provider, runtime_errors
 from splatserve.generators.signature import Input, Role
 from splatserve.generators.upload import Uploader
+from splatserve.scene.camera import View
+from splatserve.scene.errors import InvalidArgumentError, quoted
 from splatserve.scene.info import GeneratorInfo
+from splatserve.scene.lens import Lens
 from splatserve.scene.settings import Mode, ModelSettings
 from splatserve.scene.splats import DEFAULT_UP, Splats
 
@@ -42,7 +46,9 @@ class Generator:
         provider: Provider,
         facts: GraphFacts,
         settings: ModelSettings,
+        name: str = "generator",
     ) -> None:
+        self._name = name
         contract = self._contract = detect_contract(session, provider, facts, settings)
         self.device = provider.device
         self.timeline = contract.timeline
@@ -70,6 +76,8 @@ class Generator:
 
     def feeds(self, situation: Situation) -> Feeds:
         """The model's inputs. Those that make no difference always get the same values."""
+        if self._contract.may_cull and holding_frustum(situation.view) is None:
+            raise self._unfit_lens(situation.view)
         return tuple([feeder(situation) for feeder in self._feeders])
 
     def is_current(self, feeds: Feeds) -> bool:
@@ -107,6 +115,17 @@ class Generator:
     def read_geometry(self) -> NDArray[Any]:
         """The geometry of `read_back` alone."""
         return self._contract.codings.geometry.decode(self._counted(self.splats.geometry))
+
+    def _unfit_lens(self, view: View) -> InvalidArgumentError:
+        lens = f"an {view.lens} lens"
+        if view.lens is Lens.FISHEYE:
+            lens = "a fisheye that sees about 180° or more from corner to corner"
+        return InvalidArgumentError(
+            f"{quoted(self._name)} reads the camera and may cull by it, but no perspective "
+            f"projection holds {lens}; use another lens, or set culls = false in the model's "
+            "settings if it never hides splats outside the view",
+            "camera.lens",
+        )
 
     def _feeder(self, target: Input) -> Callable[[Situation], NDArray[Any]]:
         if self.dynamic and self._contract.uses(target):

@@ -82,7 +82,7 @@ class Watchdog:
 
 def _end_process(watch: Watch) -> None:
     try:
-        _log.critical("A generator's run cannot be stopped; exiting, so as to be restarted")
+        _log.critical("A model's run cannot be stopped; exiting, so as to be restarted")
         if watch.on_unstoppable is not None:
             watch.on_unstoppable()
     finally:

@@ -9,6 +9,8 @@ from splatserve.generators.prepare.trial import SITUATIONS, Trial, trial_session
 from splatserve.generators.provider import CPU, CUDA
 from splatserve.scene.settings import ModelSettings
 from tests.support import lookalikes
+from tests.support.image_models import build_enlarger
+from tests.support.onnx_models import save_model
 
 pytestmark = pytest.mark.usefixtures("without_child")
 
@@ -23,6 +25,13 @@ def build(compute, rows=100):
     weights = graph.constant(np.ones((100, 10)))
     graph.output("gaussian", compute(weights, graph.input("time", [1])), [rows, 10])
     return graph.build()
+
+
+def test_an_image_model_is_folded_too(tmp_path, new_preparer, monkeypatch):
+    monkeypatch.setattr(folding, "_MOST_GROWTH", 100)  # so small a file is mostly its header
+    path = save_model(build_enlarger(), tmp_path / "m.onnx")
+    prepared = new_preparer().prepare(path, ModelSettings())
+    assert (prepared.is_image_model, prepared.path.parent.name) == (True, "folded")
 
 
 @pytest.mark.parametrize("form", lookalikes.FORMS)

@@ -7,7 +7,7 @@ import onnxruntime
 
 from splatserve.generators.prepare.external import read_graph
 from splatserve.generators.prepare.job import Job
-from splatserve.generators.prepare.trial import SITUATIONS, Trial, open_session, trial_options
+from splatserve.generators.prepare.trial import open_session, trial_options, try_once
 from splatserve.generators.provider import CPU
 from splatserve.scene.errors import ModelError
 
@@ -27,7 +27,7 @@ def fold_constants(source: Path, folder: Path, job: Job) -> Path | None:
     try:
         _save_folded(source, target, job.threads)
         if _is_better(target, job):
-            Trial(target, job.threads).run(SITUATIONS[0])
+            try_once(target, job.threads)
             return target
     except (ModelError, MemoryError):
         pass  # `source` has run, and is only slower to open

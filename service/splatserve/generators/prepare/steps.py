@@ -14,7 +14,13 @@ from splatserve.generators.prepare.folding import fold_constants
 from splatserve.generators.prepare.job import Job, Outcome
 from splatserve.generators.prepare.locations import find_data_file
 from splatserve.generators.prepare.padding import NotCuttableError
-from splatserve.generators.prepare.trial import SITUATIONS, Trial, trial_session, try_image_model
+from splatserve.generators.prepare.trial import (
+    SITUATIONS,
+    Trial,
+    trial_session,
+    try_image_model,
+    try_once,
+)
 from splatserve.generators.sh_repair import repair_sh
 from splatserve.scene.errors import ModelError
 
@@ -45,7 +51,7 @@ def prepare_model(job: Job) -> Outcome:
             notes.append(f"kept {rows - live:,} rows of padding, because {reason}")
     if job.repair_4dgs_sh and not is_image_model:
         repair_sh(model)
-        Trial(trial_session(draft.write(model), job.threads)).run(SITUATIONS[0])
+        try_once(draft.write(model), job.threads)
         notes.append("repaired the order of the SH coefficients")
         rewritten = True
 

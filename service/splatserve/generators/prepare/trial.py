@@ -9,7 +9,11 @@ import numpy as np
 import onnxruntime
 
 from splatserve.generators.feeds import TRIAL, Situation, Timeline, feed
-from splatserve.generators.postprocess.signature import CHANNELS, detect_image_signature
+from splatserve.generators.postprocess.signature import (
+    CHANNELS,
+    detect_image_signature,
+    takes_an_image,
+)
 from splatserve.generators.provider import CPU, FATAL_ONLY, runtime_errors
 from splatserve.generators.signature import declared_tensors, detect_inputs
 
@@ -45,6 +49,15 @@ def open_session(path: Path, options: onnxruntime.SessionOptions) -> onnxruntime
 
 def trial_session(path: Path, threads: int) -> onnxruntime.InferenceSession:
     return open_session(path, trial_options(threads))
+
+
+def try_once(path: Path, threads: int) -> None:
+    """Raises ModelError unless the model, of either kind, runs."""
+    session = trial_session(path, threads)
+    if takes_an_image(session):
+        try_image_model(session)
+    else:
+        Trial(session).run(SITUATIONS[0])
 
 
 def try_image_model(session: onnxruntime.InferenceSession) -> None:

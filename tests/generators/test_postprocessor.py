@@ -1,0 +1,198 @@
+"""Image models on each kind of device, against NumPy."""
+
+import numpy as np
+import pytest
+from onnx.helper import make_node as node
+
+from splatserve.device.host import HostDevice
+from splatserve.generators.postprocess.postprocessor import Postprocessor
+from splatserve.generators.provider import CPU, CUDA, Provider, choose_provider
+from splatserve.scene import limits
+from splatserve.scene.errors import InvalidArgumentError, LimitExceededError, ModelError
+from splatserve.scene.settings import ModelSettings
+from tests.emulator import EmulatedDevice
+from tests.engine.recording import Bound, record
+from tests.support.image_models import build_arithmetic, build_enlarger, build_image_model, enlarged
+from tests.support.nvrtc import check_launch
+from tests.support.onnx_models import build_model, tensor
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (23, 37, 3), np.uint8)  # no whole blocks
+EMULATED = pytest.param("emulated", marks=pytest.mark.cuda_emulated)
+GPU = pytest.param("gpu", marks=pytest.mark.gpu)
+EVERY_PATH = [
+    "cpu",
+    EMULATED,
+    pytest.param("emulated-upload", marks=pytest.mark.cuda_emulated),
+    GPU,
+    pytest.param("gpu-upload", marks=pytest.mark.gpu),
+]
+
+
+class Rig:
+    def __init__(self, request, monkeypatch):
+        kind, _, uploads = request.param.partition("-")
+        if kind == "cpu":
+            self.device = HostDevice()
+        else:
+            gpu = kind == "gpu"
+            self.device = request.getfixturevalue("gpu_device") if gpu else EmulatedDevice()
+            self.recording = record(self.device, monkeypatch)
+        if uploads or kind == "cpu":
+            self.provider = Provider(name=CPU, device=self.device, threads=1)
+        else:
+            self.provider = choose_provider(self.device, 1)
+            if kind == "gpu" and self.provider.uploads:
+                pytest.skip(self.provider.warning)
+
+    def load(self, model, **settings):
+        session = self.provider.open_session(model.SerializeToString())
+        return Postprocessor("filter", session, self.provider, ModelSettings(**settings))
+
+    def apply(self, postprocessor, pixels=PIXELS):
+        result = self.device.download(postprocessor(self.device.adopt(pixels)))
+        self.device.synchronize()
+        return result
+
+
+@pytest.fixture(params=EVERY_PATH)
+def rig(request, monkeypatch):
+    return Rig(request, monkeypatch)
+
+
+def on(*kinds):
+    return pytest.mark.parametrize("rig", kinds, indirect=True)
+
+
+# Rounding to a byte costs half a level. float16 rounds values near 1 by an eighth of a level, in
+# the input, which the mix amplifies by up to 1.75, and in the output.
+@pytest.mark.parametrize(("dtype", "levels"), [(np.float32, 0.501), (np.float16, 0.85)])
+def test_frames_of_any_size_match_numpy(rig, dtype, levels):
+    postprocessor = rig.load(build_enlarger(down=2, across=3, dtype=dtype))
+    for pixels in (PIXELS, PIXELS[:1, :1], PIXELS.transpose(1, 0, 2)):
+        result, expected = rig.apply(postprocessor, pixels), enlarged(pixels, down=2, across=3)
+        assert (result.dtype, result.shape) == (np.uint8, expected.shape)
+        assert np.abs(result - expected).max() <= levels
+
+
+@pytest.mark.parametrize("value_range", [(0, 1), (-1, 1), (0, 255)])
+def test_every_byte_survives_a_model_that_changes_nothing(rig, value_range):
+    model = build_image_model([node("Identity", ["image"], ["result"])], dtype=np.float16)
+    assert len(np.unique(PIXELS)) == 256
+    assert np.array_equal(rig.apply(rig.load(model, value_range=value_range)), PIXELS)
+
+
+def test_ranges_come_from_the_settings_or_else_the_metadata(rig):
+    model = build_arithmetic("Add", 10, metadata={"value_range": "[0, 255]"})
+    assert np.array_equal(rig.apply(rig.load(model)), np.minimum(PIXELS, 245) + 10)
+    shifted = rig.load(model, value_range=(-1, 1), output_value_range=(9, 11))
+    assert np.array_equal(rig.apply(shifted), PIXELS)
+
+
+def test_nan_is_black_and_infinities_saturate(rig):
+    model = build_arithmetic("Add", np.reshape([np.nan, np.inf, -np.inf], (3, 1, 1)))
+    assert (rig.apply(rig.load(model)) == (0, 255, 0)).all()
+
+
+def test_a_result_outlives_the_next_run(rig):
+    postprocessor = rig.load(build_arithmetic("Mul", 1))
+    first = postprocessor(rig.device.adopt(PIXELS))
+    rig.apply(postprocessor, 255 - PIXELS)
+    kept = rig.device.download(first)
+    rig.device.synchronize()
+    assert np.array_equal(kept, PIXELS)
+
+
+@on(EMULATED, GPU)
+def test_under_the_cuda_provider_the_frame_never_leaves_the_device(rig):
+    postprocessor, frame = rig.load(build_enlarger(down=2)), rig.device.adopt(PIXELS)
+    recording = rig.recording
+    recording.events.clear()
+    result = postprocessor(frame)
+
+    # The emulated provider synchronizes by itself when it allocates an output.
+    kinds = [event.kind for event in recording.events]
+    if isinstance(rig.device, EmulatedDevice):
+        kinds.remove("synchronize")
+    assert kinds == ["launch", "run", "launch"]
+    (run,) = recording.runs()
+    ((_, before),), ((_, after),) = map(recording.launches, ("to_planes", "from_planes"))
+    assert (run.providers[0][0], run.waits) == (CUDA, False)
+    assert (before[0], after[-1]) == (frame, result)
+    assert run.inputs["image"] == Bound("cuda", rig.device.ordinal, before[-1].pointer)
+    assert run.outputs["result"].memory == "cuda"
+    assert after[0].pointer == after[0].owner.data_ptr()
+
+
+@on(EMULATED)
+def test_an_image_that_a_cpu_node_reads_is_bound_in_host_memory(rig):
+    rig.recording.inputs_read_on_cpu.add("image")
+    assert np.array_equal(rig.apply(rig.load(build_arithmetic("Mul", 1))), PIXELS)
+    run = rig.recording.runs()[-1]
+    assert (run.inputs["image"].memory, run.outputs["result"].memory) == ("cpu", "cuda")
+
+
+@on(EMULATED)
+def test_the_launches_fit_their_compiled_signatures(rig):
+    rig.load(build_enlarger())
+    launches = [operation for operation in rig.device.log if operation.kind == "launch"]
+    assert [each.kernel.name for each in launches] == ["to_planes", "from_planes"]
+    for launch in launches:
+        check_launch(launch)
+
+
+@on("cpu")
+@pytest.mark.parametrize(("shape", "wanted"), [((23, 37), "37x23"), ((23, "width"), "anyx23")])
+def test_a_fixed_size_is_enforced(rig, shape, wanted):
+    postprocessor = rig.load(build_enlarger(shape=("batch", 3, *shape)))
+    postprocessor.check_size(37, 23)
+    assert rig.apply(postprocessor).shape == PIXELS.shape
+    with pytest.raises(InvalidArgumentError, match=f"'filter' takes .* {wanted} pixels, not 23x37"):
+        postprocessor.check_size(23, 37)
+    with pytest.raises(InvalidArgumentError, match="not 37x5"):
+        rig.apply(postprocessor, PIXELS[:5])
+    with pytest.raises(InvalidArgumentError, match="cannot be transparent"):
+        rig.apply(postprocessor, np.zeros((23, 37, 4), np.uint8))
+
+
+def test_a_result_over_the_pixel_limit_is_refused(rig, monkeypatch):
+    postprocessor = rig.load(build_enlarger(down=2, across=2))
+    monkeypatch.setattr(limits, "MAX_PIXELS", 74 * 46 - 1)
+    with pytest.raises(LimitExceededError, match="'filter' gives 74x46 pixels"):
+        rig.apply(postprocessor)
+    assert rig.apply(postprocessor, PIXELS[1:]).shape == (44, 74, 3)
+
+
+@on("cpu")
+def test_a_size_that_the_graph_cannot_take_fails_that_frame_only(rig):
+    nodes = [
+        node("SpaceToDepth", ["image"], ["deep"], blocksize=2),
+        node("DepthToSpace", ["deep"], ["result"], blocksize=2),
+    ]
+    postprocessor = rig.load(build_image_model(nodes))
+    with pytest.raises(ModelError, match="cannot post-process 37x23 pixels with 'filter'"):
+        rig.apply(postprocessor)
+    assert np.array_equal(rig.apply(postprocessor, PIXELS[1:, 1:]), PIXELS[1:, 1:])
+
+
+@on("cpu")
+@pytest.mark.parametrize(
+    ("dtype", "shape"),
+    [(np.float32, [1, 8, 8, 3]), (np.float32, [2, 3, 8, 8]), (np.uint8, [1, 3, 8, 8])],
+)
+def test_other_layouts_are_refused_with_the_right_one(rig, dtype, shape):
+    image, result = (tensor(name, dtype, shape) for name in ("image", "result"))
+    with pytest.raises(ModelError, match=r"each \[1, 3, H, W\] of float32 or float16"):
+        rig.load(build_model([node("Identity", ["image"], ["result"])], [image], [result]))
+
+
+@on("cpu")
+def test_a_result_that_is_no_image_is_refused(rig):
+    nodes = [node("Compress", ["image", "chosen"], ["result"], axis=1)]
+    with pytest.raises(ModelError, match=r"gave the shape \[1, 1, 256, 256\]"):
+        rig.load(build_image_model(nodes, {"chosen": [True, False, False]}))
+
+
+@pytest.mark.parametrize("values", [255, (1, 0), (0, 0), (0, 1, 2), (0, 1e9), (0, np.nan), "0-1"])
+def test_a_bad_value_range_is_refused(values):
+    with pytest.raises(InvalidArgumentError, match="value_range"):
+        ModelSettings(value_range=values)
