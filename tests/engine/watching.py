@@ -14,7 +14,7 @@ class WatchedBackend(CpuBackend):
         self.frames = []
         self.before_render = lambda: None
 
-    def render(self, view, options, batches):
+    def render(self, view, options, batches, plan):
         self.before_render()
         sizes = []
         self.frames.append(sizes)
@@ -24,7 +24,7 @@ class WatchedBackend(CpuBackend):
                 sizes.append(len(batch))
                 yield batch
 
-        return super().render(view, options, watched())
+        return super().render(view, options, watched(), plan)
 
 
 class Gate:

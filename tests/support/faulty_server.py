@@ -19,7 +19,7 @@ HELD, LOST, TOO_LARGE, BUGGY = 11, 12, 13, 14
 
 
 class FaultyBackend(CpuBackend):
-    def render(self, view, options, batches):
+    def render(self, view, options, batches, plan):
         if view.width == HELD:
             print("held", flush=True)
             if not sys.stdin.buffer.raw.read(1):
@@ -27,7 +27,7 @@ class FaultyBackend(CpuBackend):
         faults = {LOST: DeviceLostError("the device failed"), TOO_LARGE: MemoryError()}
         if fault := (faults | {BUGGY: KeyError("private")}).get(view.width):
             raise fault
-        return super().render(view, options, batches)
+        return super().render(view, options, batches, plan)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from splatserve import (
     Shot,
 )
 from splatserve.scene import limits
+from splatserve.scene.occluder import Occluder
 from splatserve.scene.request import FrameRequest
 from splatserve.v1 import frame_pb2, render_service_pb2, scene_pb2
 from splatserve.wire import render_service as wire
@@ -86,7 +87,13 @@ def test_matrices_are_read_row_by_row():
 def test_a_frame_arrives_as_it_was_sent():
     names = [field.name for field in dataclasses.fields(FrameStats)]
     frame = Frame(
-        color=Image(data=b"\0pixels", encoding=Encoding.WEBP, width=31, height=17),
+        images={
+            "color": (
+                image := Image(data=b"\0pixels", encoding=Encoding.WEBP, width=31, height=17)
+            ),
+            "depth": dataclasses.replace(image, depth_range=(0.0, 2.5)),
+            "normals": dataclasses.replace(image, scale=0.25, offset=-1.0),
+        },
         camera=CALIBRATED,
         time_seconds=0.1,
         stats=FrameStats(**{name: 2**33 + index for index, name in enumerate(names)}),
@@ -115,7 +122,7 @@ def test_server_info_arrives_as_it_was_sent():
         (RenderOptions, scene_pb2.RenderOptions),
         (Output, frame_pb2.Output),
         (Image, frame_pb2.Image),
-        (Frame, frame_pb2.Frame),
+        (Occluder, frame_pb2.Occluder),
         (FrameStats, frame_pb2.FrameStats),
         (Shot, render_service_pb2.Shot),
         (ServerInfo, render_service_pb2.GetServerInfoResponse),
@@ -124,6 +131,12 @@ def test_server_info_arrives_as_it_was_sent():
 def test_a_type_and_its_message_have_the_same_fields(scene_type, message_type):
     names = {field.name for field in dataclasses.fields(scene_type)}
     assert names == set(message_type.DESCRIPTOR.fields_by_name)
+
+
+def test_a_frame_has_an_attribute_for_each_field_of_its_message():
+    names = {field.name for field in dataclasses.fields(Frame)} - {"images"}
+    names |= {name for name, value in vars(Frame).items() if isinstance(value, property)}
+    assert names == set(frame_pb2.Frame.DESCRIPTOR.fields_by_name)
 
 
 def test_the_longest_sequence_fits_in_a_request_and_one_more_shot_is_refused():

@@ -7,6 +7,7 @@ from typing import TypeVar
 from splatserve.scene import limits
 from splatserve.scene.camera import Camera
 from splatserve.scene.errors import InvalidArgumentError, LimitExceededError, quoted, within
+from splatserve.scene.occluder import Occluder
 from splatserve.scene.request import Instance, Scene, Shot
 from splatserve.scene.values import positive
 
@@ -42,6 +43,17 @@ def as_cameras(cameras: Iterable[Camera]) -> list[Camera]:
     return _as_list(cameras, Camera, limits.MAX_BATCH_CAMERAS, "cameras")
 
 
+def as_occluders(occluders: Iterable[Occluder | None] | None) -> list[Occluder | None]:
+    if occluders is None:
+        return []
+    return [
+        None if item is None else _of_type(item, Occluder, f"occluders[{index}]")
+        for index, item in enumerate(
+            _taken(occluders, Occluder, limits.MAX_BATCH_CAMERAS, "occluders")
+        )
+    ]
+
+
 def or_default(value: _Value | None, cls: type[_Value], field: str) -> _Value:
     return cls() if value is None else _of_type(value, cls, field)
 
@@ -53,12 +65,17 @@ def as_timeout(timeout_seconds: float | None, default: float | None = None) -> f
 
 
 def _as_list(values: Iterable[object], cls: type[_Value], most: int, field: str) -> list[_Value]:
+    taken = _taken(values, cls, most, field)
+    return [_of_type(value, cls, f"{field}[{index}]") for index, value in enumerate(taken)]
+
+
+def _taken(values: Iterable[object], cls: type, most: int, field: str) -> list[object]:
     if not isinstance(values, Iterable):
         raise InvalidArgumentError(f"must be a list of splatserve.{cls.__name__}", field)
     taken = list(itertools.islice(values, most + 1))  # `values` may be endless
     if len(taken) > most:
         raise LimitExceededError(f"must be at most {most}", field)
-    return [_of_type(value, cls, f"{field}[{index}]") for index, value in enumerate(taken)]
+    return taken
 
 
 def _of_type(value: object, cls: type[_Value], field: str) -> _Value:

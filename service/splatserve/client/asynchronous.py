@@ -13,6 +13,7 @@ from splatserve.scene.camera import Camera
 from splatserve.scene.errors import SplatserveError
 from splatserve.scene.frame import Frame
 from splatserve.scene.info import ServerInfo
+from splatserve.scene.occluder import Occluder
 from splatserve.scene.request import Output, RenderOptions, Shot
 
 
@@ -39,6 +40,7 @@ class AsyncClient:
         scene: SceneLike,
         camera: Camera | None = None,
         *,
+        occluder: Occluder | None = None,
         time_seconds: float = 0.0,
         output: Output | None = None,
         options: RenderOptions | None = None,
@@ -48,7 +50,7 @@ class AsyncClient:
 
         With no camera, the scene is framed automatically.
         """
-        call = calls.frame(scene, camera, time_seconds, output, options)
+        call = calls.frame(scene, camera, time_seconds, output, options, occluder)
         return await self._connection.invoke(call, timeout_seconds)
 
     async def render_batch(
@@ -56,13 +58,17 @@ class AsyncClient:
         scene: SceneLike,
         cameras: Iterable[Camera],
         *,
+        occluders: Iterable[Occluder | None] | None = None,
         time_seconds: float = 0.0,
         output: Output | None = None,
         options: RenderOptions | None = None,
         timeout_seconds: float | None = None,
     ) -> list[Frame | SplatserveError]:
-        """Renders one instant. Gives for each camera its frame, or the error that it met."""
-        call = calls.batch(scene, cameras, time_seconds, output, options)
+        """Renders one instant. Gives for each camera its frame, or the error that it met.
+
+        `occluders` holds an Occluder or None for each camera.
+        """
+        call = calls.batch(scene, cameras, time_seconds, output, options, occluders)
         return await self._connection.invoke(call, timeout_seconds)
 
     def render_sequence(
@@ -87,6 +93,7 @@ class AsyncClient:
         scene: SceneLike,
         camera: Camera | None = None,
         *,
+        occluder: Occluder | None = None,
         time_seconds: float = 0.0,
         output: Output | None = None,
         options: RenderOptions | None = None,
@@ -97,7 +104,13 @@ class AsyncClient:
         `window` is the most frames that may be on their way; None leaves it to the server.
         """
         first = live_update(
-            scene, camera, time_seconds=time_seconds, output=output, options=options, window=window
+            scene,
+            camera,
+            occluder=occluder,
+            time_seconds=time_seconds,
+            output=output,
+            options=options,
+            window=window,
         )
         return self._connection.open_live(AsyncLiveStream, first)
 

@@ -13,6 +13,7 @@ from splatserve.scene.camera import Camera
 from splatserve.scene.errors import SplatserveError
 from splatserve.scene.frame import Frame
 from splatserve.scene.info import ServerInfo
+from splatserve.scene.occluder import Occluder
 from splatserve.scene.request import Output, RenderOptions, Shot
 
 
@@ -41,6 +42,7 @@ class Client:
         scene: SceneLike,
         camera: Camera | None = None,
         *,
+        occluder: Occluder | None = None,
         time_seconds: float = 0.0,
         output: Output | None = None,
         options: RenderOptions | None = None,
@@ -50,7 +52,7 @@ class Client:
 
         With no camera, the scene is framed automatically.
         """
-        call = calls.frame(scene, camera, time_seconds, output, options)
+        call = calls.frame(scene, camera, time_seconds, output, options, occluder)
         return self._connection.invoke(call, timeout_seconds)
 
     def render_batch(
@@ -58,13 +60,17 @@ class Client:
         scene: SceneLike,
         cameras: Iterable[Camera],
         *,
+        occluders: Iterable[Occluder | None] | None = None,
         time_seconds: float = 0.0,
         output: Output | None = None,
         options: RenderOptions | None = None,
         timeout_seconds: float | None = None,
     ) -> list[Frame | SplatserveError]:
-        """Renders one instant. Gives for each camera its frame, or the error that it met."""
-        call = calls.batch(scene, cameras, time_seconds, output, options)
+        """Renders one instant. Gives for each camera its frame, or the error that it met.
+
+        `occluders` holds an Occluder or None for each camera.
+        """
+        call = calls.batch(scene, cameras, time_seconds, output, options, occluders)
         return self._connection.invoke(call, timeout_seconds)
 
     def render_sequence(
@@ -89,6 +95,7 @@ class Client:
         scene: SceneLike,
         camera: Camera | None = None,
         *,
+        occluder: Occluder | None = None,
         time_seconds: float = 0.0,
         output: Output | None = None,
         options: RenderOptions | None = None,
@@ -99,7 +106,13 @@ class Client:
         `window` is the most frames that may be on their way; None leaves it to the server.
         """
         first = live_update(
-            scene, camera, time_seconds=time_seconds, output=output, options=options, window=window
+            scene,
+            camera,
+            occluder=occluder,
+            time_seconds=time_seconds,
+            output=output,
+            options=options,
+            window=window,
         )
         return self._connection.open_live(LiveStream, first)
 

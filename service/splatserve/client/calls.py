@@ -10,6 +10,7 @@ import grpc
 from splatserve.client.arguments import (
     SceneLike,
     as_cameras,
+    as_occluders,
     as_scene,
     as_shots,
     as_timeout,
@@ -21,6 +22,7 @@ from splatserve.scene.camera import Camera
 from splatserve.scene.errors import SplatserveError
 from splatserve.scene.frame import Frame
 from splatserve.scene.info import ServerInfo
+from splatserve.scene.occluder import Occluder
 from splatserve.scene.request import FrameRequest, Output, RenderOptions, Scene, Shot
 from splatserve.v1 import render_service_pb2 as pb2
 from splatserve.wire import batch as batch_wire
@@ -46,9 +48,10 @@ def frame(
     time_seconds: float,
     output: Output | None,
     options: RenderOptions | None,
+    occluder: Occluder | None,
 ) -> Call[Frame]:
     scene, output, options = _checked(scene, output, options)
-    shot = Shot(or_default(camera, Camera, "camera"), time_seconds)
+    shot = Shot(or_default(camera, Camera, "camera"), time_seconds, occluder)
     request = wire.write_frame_request(FrameRequest(scene, shot, output, options))
     return Call(
         "RenderFrame", lambda: request, lambda answer: read_frame(answer.frame), first_model(scene)
@@ -61,10 +64,11 @@ def batch(
     time_seconds: float,
     output: Output | None,
     options: RenderOptions | None,
+    occluders: Iterable[Occluder | None] | None,
 ) -> Call[list[Frame | SplatserveError]]:
     scene, output, options = _checked(scene, output, options)
     request = batch_wire.write_batch_request(
-        scene, as_cameras(cameras), time_seconds, output, options
+        scene, as_cameras(cameras), time_seconds, output, options, as_occluders(occluders)
     )
     return Call("RenderBatch", lambda: request, batch_wire.read_batch_response, first_model(scene))
 

@@ -14,6 +14,7 @@ from splatserve.client.arguments import SceneLike, as_scene, or_default
 from splatserve.scene.camera import Camera
 from splatserve.scene.errors import InvalidArgumentError
 from splatserve.scene.live import LiveFrame, LiveUpdate
+from splatserve.scene.occluder import Occluder
 from splatserve.scene.request import Output, RenderOptions
 from splatserve.v1.render_service_pb2 import RenderLiveRequest, RenderLiveResponse
 from splatserve.wire.live import read_live_response, write_live_request
@@ -30,6 +31,7 @@ def live_update(
     scene: SceneLike | None = None,
     camera: Camera | None = None,
     *,
+    occluder: Occluder | None = None,
     time_seconds: float | None = None,
     output: Output | None = None,
     options: RenderOptions | None = None,
@@ -39,6 +41,7 @@ def live_update(
     return LiveUpdate(
         scene=None if scene is None else as_scene(scene),
         camera=None if camera is None else or_default(camera, Camera, "camera"),
+        occluder=occluder,
         time_seconds=time_seconds,
         output=None if output is None else or_default(output, Output, "output"),
         options=None if options is None else or_default(options, RenderOptions, "options"),
@@ -103,13 +106,24 @@ class _Controls:
         *,
         scene: SceneLike | None = None,
         camera: Camera | None = None,
+        occluder: Occluder | None = None,
         time_seconds: float | None = None,
         output: Output | None = None,
         options: RenderOptions | None = None,
     ) -> int:
-        """Replaces what is given, and keeps the rest. While playing, `time_seconds` seeks."""
+        """Replaces what is given, and keeps the rest. While playing, `time_seconds` seeks.
+
+        A camera that comes without an occluder drops the one from before.
+        """
         return self._send(
-            live_update(scene, camera, time_seconds=time_seconds, output=output, options=options)
+            live_update(
+                scene,
+                camera,
+                occluder=occluder,
+                time_seconds=time_seconds,
+                output=output,
+                options=options,
+            )
         )
 
     def play(self, frames_per_second: float | None = None, *, speed: float | None = None) -> int:

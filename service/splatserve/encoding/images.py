@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from splatserve.encoding.png import encode_png
 from splatserve.scene.errors import InvalidArgumentError, LimitExceededError
-from splatserve.scene.frame import Image
+from splatserve.scene.frame import Image, image_of
 from splatserve.scene.request import Encoding, Output
 
 MAX_WEBP_SIDE = 16_383  # the format has 14 bits for each side
@@ -33,7 +33,7 @@ def check_encodable(output: Output, width: int, height: int) -> None:
 
 
 def encode_image(pixels: NDArray[np.uint8], output: Output) -> Image:
-    """Encodes RGB pixels, [height, width, 3]. Speed is preferred to size."""
+    """Encodes RGB or RGBA pixels, [height, width, 3 or 4]. Speed is preferred to size."""
     height, width, _ = pixels.shape
     check_encodable(output, width, height)
     match output.encoding:
@@ -45,7 +45,7 @@ def encode_image(pixels: NDArray[np.uint8], output: Output) -> Image:
             data = _with_pillow(pixels, "WEBP", quality=output.quality, method=0)
         case Encoding.RAW:
             data = pixels.tobytes()
-    return Image(data=data, encoding=output.encoding, width=width, height=height)
+    return image_of(pixels, data, output.encoding)
 
 
 def _jpeg(pixels: NDArray[np.uint8], quality: int) -> bytes:

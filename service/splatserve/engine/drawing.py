@@ -4,19 +4,44 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from splatserve.backends.interface import Backend, Draw, FinalBatch, Rendering
+from splatserve.backends.interface import (
+    COLOR_ONLY,
+    Backend,
+    Draw,
+    FinalBatch,
+    FramePlan,
+    Plane,
+    Rendering,
+)
+from splatserve.device.interface import DeviceArray
 from splatserve.engine.model import Model
 from splatserve.engine.placement import placed
 from splatserve.generators.feeds import Situation
 from splatserve.generators.generator import Generator
 from splatserve.scene import framing, limits
-from splatserve.scene.camera import View
-from splatserve.scene.errors import LimitExceededError, ModelError, quoted, within
+from splatserve.scene.camera import Camera, View
+from splatserve.scene.errors import (
+    InvalidArgumentError,
+    LimitExceededError,
+    ModelError,
+    quoted,
+    within,
+)
 from splatserve.scene.info import Bounds
 from splatserve.scene.request import FrameRequest, Instance, Scene
 from splatserve.scene.values import Vector3
 
 Models = Mapping[str, Model]
+
+POSTPROCESS_FIELD = "output.postprocess"
+# By their names in an Output.
+PLANES = {
+    "alpha": Plane.ALPHA,
+    "depth": Plane.EXPECTED_DEPTH,
+    "median_depth": Plane.MEDIAN_DEPTH,
+    "normals": Plane.NORMALS,
+    "instance_ids": Plane.INSTANCE_IDS,
+}
 
 
 def model_field(index: int) -> str:
@@ -27,15 +52,56 @@ def draw(
     backend: Backend, request: FrameRequest, models: Models, after_run: Callable[[], None]
 ) -> tuple[View, Rendering]:
     """`after_run` is called whenever a generator has run."""
+    _check_instances(request.scene, models)
+    plan = _plan(request, models)
     _check_splat_limit(sum(_known_rows(models[each.model]) for each in request.scene.instances))
     with within("camera"):
         view = framing.resolve_view(request.shot.camera, lambda: _subject(request.scene, models))
     batches = _batches(request, _placed(request.scene, models), models, view, after_run)
     try:
-        return view, backend.render(view, request.options, batches)
+        return view, backend.render(view, request.options, batches, plan)
     except ModelError:
         backend.device.synchronize()  # raises if the cause was the device, and not the model
         raise
+
+
+def _check_instances(scene: Scene, models: Models) -> None:
+    for index, instance in enumerate(scene.instances):
+        if models[instance.model].postprocessor is not None:
+            raise InvalidArgumentError(
+                f"{quoted(instance.model)} is an image model, with no splats; "
+                f"name it in {POSTPROCESS_FIELD}",
+                model_field(index),
+            )
+
+
+def _plan(request: FrameRequest, models: Models) -> FramePlan:
+    output, occluder = request.output, request.shot.occluder
+    planes, name = output.planes, output.postprocess
+    if not (planes or output.transparent or occluder or name):
+        return COLOR_ONLY
+    return FramePlan(
+        planes=frozenset(PLANES[plane] for plane in planes),
+        transparent=output.transparent,
+        occluder=occluder,
+        postprocess=None if name is None else _postprocess(models[name], request.shot.camera),
+    )
+
+
+def _postprocess(model: Model, camera: Camera) -> Callable[[DeviceArray], DeviceArray]:
+    if (postprocessor := model.postprocessor) is None:
+        raise InvalidArgumentError(
+            f"{quoted(model.info.name)} holds splats; name an image-to-image model",
+            POSTPROCESS_FIELD,
+        )
+    with within(POSTPROCESS_FIELD):
+        postprocessor.check_size(camera.width, camera.height)
+
+    def run(color: DeviceArray) -> DeviceArray:
+        with within(POSTPROCESS_FIELD):
+            return postprocessor(color)
+
+    return run
 
 
 def _known_rows(model: Model) -> int:

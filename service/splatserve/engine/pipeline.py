@@ -9,8 +9,10 @@ from functools import partial
 
 from splatserve.backends.interface import Backend, Rendering
 from splatserve.device.interface import DeviceLostError
-from splatserve.encoding.images import check_encodable, encode_image
-from splatserve.engine.drawing import draw, model_field
+from splatserve.encoding.checks import check_postprocessed, check_request
+from splatserve.encoding.images import check_still, encode_image
+from splatserve.encoding.planes import encode_plane
+from splatserve.engine.drawing import PLANES, POSTPROCESS_FIELD, draw, model_field
 from splatserve.engine.fair_queue import FairQueue
 from splatserve.engine.model import Model
 from splatserve.engine.store import ModelStore
@@ -20,7 +22,8 @@ from splatserve.scene.errors import SplatserveError, within
 from splatserve.scene.frame import Frame, Image
 from splatserve.scene.request import FrameRequest, Output
 
-Encoder = Callable[[Rendering, Output], Image]
+# Encodes a frame's colour, or gives None if the Output has none.
+Encoder = Callable[[Rendering, Output], Image | None]
 
 
 @dataclass(eq=False)
@@ -30,8 +33,8 @@ class _Job:
     accepted_seconds: float = field(default_factory=time.perf_counter)
     # Pending, and so cancellable, until the render thread begins the job.
     result: Future[Frame] = field(default_factory=Future)
-    # By name: the index of the model's first instance, and its load.
-    loads: dict[str, tuple[int, Future[Model]]] = field(default_factory=dict)
+    # By name: the first field that names the model, and its load.
+    loads: dict[str, tuple[str, Future[Model]]] = field(default_factory=dict)
     queue_ms: float = 0.0
 
     def fail(self, error: BaseException) -> None:
@@ -86,12 +89,12 @@ class Pipeline:
 
     def _check(self, job: _Job) -> None:
         """Covers the whole request, so that a bad one loads nothing."""
-        request, camera = job.request, job.request.shot.camera
         if job.encoder is None:
             with within("output"):
-                check_encodable(request.output, camera.width, camera.height)
-        for name, index in _first_indices(request).items():
-            with within(model_field(index)):
+                check_still(job.request.output)
+        check_request(job.request)
+        for name, path in _model_fields(job.request).items():
+            with within(path):
                 self._store.require(name)
 
     def _admit(self, jobs: list[_Job], client: str) -> None:
@@ -114,9 +117,9 @@ class Pipeline:
                 job.loads = {}
 
     def _start_loads(self, job: _Job) -> None:
-        for name, index in _first_indices(job.request).items():
-            with within(model_field(index)):
-                job.loads[name] = index, self._store.get(name)
+        for name, path in _model_fields(job.request).items():
+            with within(path):
+                job.loads[name] = path, self._store.get(name)
 
     def _queue_when_loaded(self, jobs: list[_Job], client: str) -> None:
         for job in jobs:
@@ -135,12 +138,12 @@ class Pipeline:
         self._render_thread.submit(self._render_turn).add_done_callback(self._fail_turn_not_run)
 
     def _check_loads(self, job: _Job) -> None:
-        for index, load in job.loads.values():
+        for path, load in job.loads.values():
             if isinstance(error := load.exception(), SplatserveError):
                 if isinstance(error, DeviceLostError):
                     self._render_thread.device_loss = error.message
-                # A copy, since other requests have this model at other indices.
-                raise type(error)(error.message, model_field(index))
+                # A copy, since other requests have this model in other fields.
+                raise type(error)(error.message, path)
 
     def _take_turn(self) -> list[_Job]:
         with self._lock:
@@ -184,7 +187,7 @@ class Pipeline:
 
     def _encode(self, job: _Job, view: View, rendering: Rendering) -> None:
         started_seconds = time.perf_counter()
-        color = (job.encoder or _encode_still)(rendering, job.request.output)
+        images = _encode_images(job.request, rendering, job.encoder or encode_still)
         stats = replace(
             rendering.stats,
             queue_ms=job.queue_ms,
@@ -193,15 +196,29 @@ class Pipeline:
         )
         time_seconds = job.request.shot.time_seconds
         frame = Frame(
-            images={"color": color}, camera=view.to_camera(), time_seconds=time_seconds, stats=stats
+            images=images, camera=view.to_camera(), time_seconds=time_seconds, stats=stats
         )
         for observer in self.observers:
             observer(frame)
         job.result.set_result(frame)
 
 
-def _encode_still(rendering: Rendering, output: Output) -> Image:
-    return encode_image(rendering.color, output)
+def encode_still(rendering: Rendering, output: Output) -> Image | None:
+    return encode_image(rendering.color, output) if output.color else None
+
+
+def _encode_images(
+    request: FrameRequest, rendering: Rendering, encoder: Encoder
+) -> dict[str, Image]:
+    output = request.output
+    if output.postprocess is not None:
+        height, width, _ = rendering.color.shape
+        check_postprocessed(request, (width, height))
+    color = encoder(rendering, output)
+    images = {} if color is None else {"color": color}
+    for name in output.planes:
+        images[name] = encode_plane(name, rendering.planes[PLANES[name]], output)
+    return images
 
 
 def _passes(job: _Job, stage: Callable[[_Job], None]) -> bool:
@@ -214,12 +231,15 @@ def _passes(job: _Job, stage: Callable[[_Job], None]) -> bool:
     return True
 
 
-def _first_indices(request: FrameRequest) -> dict[str, int]:
-    """The scene's models, each with the index of its first instance."""
-    indices: dict[str, int] = {}
+def _model_fields(request: FrameRequest) -> dict[str, str]:
+    """The request's models, each with the first field that names it."""
+    fields: dict[str, str] = {}
     for index, instance in enumerate(request.scene.instances):
-        indices.setdefault(instance.model, index)
-    return indices
+        if instance.model not in fields:
+            fields[instance.model] = model_field(index)
+    if request.output.postprocess is not None:
+        fields.setdefault(request.output.postprocess, POSTPROCESS_FIELD)
+    return fields
 
 
 def _ms_since(start_seconds: float) -> float:

@@ -39,10 +39,6 @@ PIXEL_TYPES: Mapping[PixelFormat, np.dtype[Any]] = {
 _PIXEL_FORMATS = {(pixel.base, pixel.shape): name for name, pixel in PIXEL_TYPES.items()}
 
 
-def pixel_format_of(pixels: NDArray[Any]) -> PixelFormat:
-    return _PIXEL_FORMATS[pixels.dtype, pixels.shape[2:]]
-
-
 @dataclass(frozen=True, kw_only=True)
 class Image:
     """One encoded picture; `data` is what a file of that encoding holds.
@@ -68,14 +64,14 @@ class Image:
         Colour and previews are uint8, and ids uint16. The rest are float32, with `scale` applied.
         """
         if self.encoding is Encoding.RAW:
-            stored = self._raw_pixels().copy()
+            stored = raw_pixels(self).copy()
         elif self.pixel_format is PixelFormat.RGB16:
             stored = decode_rgb16(self.data, self.width, self.height)
         else:
             stored = np.array(self.to_pillow(), PIXEL_TYPES[self.pixel_format].base)
         if self.scale is None:
             return stored
-        return (self.offset + self.scale * stored).astype(np.float32)
+        return np.asarray(self.offset + self.scale * stored, np.float32)
 
     def to_pillow(self) -> "PIL.Image.Image":
         """The stored numbers, without `scale`. Pillow keeps 8 bits of a 16-bit RGB image."""
@@ -88,14 +84,31 @@ class Image:
         if self.pixel_format is PixelFormat.RGB32F:
             raise InvalidArgumentError("Pillow has no RGB of floats; use to_numpy, or a preview")
         if self.encoding is Encoding.RAW:
-            return PIL.Image.fromarray(self._raw_pixels())
+            return PIL.Image.fromarray(raw_pixels(self))
         picture = PIL.Image.open(io.BytesIO(self.data), formats=[self.encoding.name])
         # WebP leaves out an alpha channel that is opaque everywhere.
         return picture.convert("RGBA") if self.pixel_format is PixelFormat.RGBA8 else picture
 
-    def _raw_pixels(self) -> NDArray[Any]:
-        pixel = PIXEL_TYPES[self.pixel_format]
-        return np.frombuffer(self.data, pixel.base).reshape(self.height, self.width, *pixel.shape)
+
+def raw_image(pixels: NDArray[Any]) -> Image:
+    return image_of(pixels, pixels.tobytes(), Encoding.RAW)
+
+
+def raw_pixels(image: Image) -> NDArray[Any]:
+    """A read-only view of a raw image's data."""
+    pixel = PIXEL_TYPES[image.pixel_format]
+    return np.frombuffer(image.data, pixel.base).reshape(image.height, image.width, *pixel.shape)
+
+
+def image_of(pixels: NDArray[Any], data: bytes, encoding: Encoding) -> Image:
+    """Describes `data`, which encodes `pixels`."""
+    return Image(
+        data=data,
+        encoding=encoding,
+        width=pixels.shape[1],
+        height=pixels.shape[0],
+        pixel_format=_PIXEL_FORMATS[pixels.dtype, pixels.shape[2:]],
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -163,8 +163,10 @@ class Output:
         settle(self, "depth_scale", positive(self.depth_scale, "depth_scale"))
         if self.depth_range is not None:
             settle(self, "depth_range", _checked_depth_range(self.depth_range))
-        if (name := self.postprocess) is not None and not (isinstance(name, str) and name):
-            raise InvalidArgumentError(f"must be a model's name, not {quoted(name)}", "postprocess")
+        if (model := self.postprocess) is not None and not (isinstance(model, str) and model):
+            raise InvalidArgumentError(
+                f"must be a model's name, not {quoted(model)}", "postprocess"
+            )
         self._check_color()
 
     @property

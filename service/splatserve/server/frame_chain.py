@@ -4,9 +4,10 @@ import asyncio
 import threading
 
 from splatserve.backends.interface import Rendering
-from splatserve.encoding.images import check_encodable, encode_image
-from splatserve.encoding.video import VideoEncoder, check_video_size
+from splatserve.encoding.checks import check_request
+from splatserve.encoding.video import VideoEncoder
 from splatserve.engine.engine import Engine
+from splatserve.engine.pipeline import encode_still
 from splatserve.scene.errors import within
 from splatserve.scene.frame import Frame, Image
 from splatserve.scene.request import Encoding, FrameRequest, Output
@@ -31,10 +32,10 @@ class FrameChain:
         loop, drawn = asyncio.get_running_loop(), asyncio.Event()
         video = self._video_for(request)
 
-        def encode(rendering: Rendering, output: Output) -> Image:
+        def encode(rendering: Rendering, output: Output) -> Image | None:
             if video is None:
                 loop.call_soon_threadsafe(drawn.set)
-                return encode_image(rendering.color, output)
+                return encode_still(rendering, output)
             with self._video_turn, within("output"):
                 loop.call_soon_threadsafe(drawn.set)  # only now can the next frame not overtake
                 return video.encode(rendering.color, output.quality, key_frame=key_frame)
@@ -46,14 +47,10 @@ class FrameChain:
 
     def _video_for(self, request: FrameRequest) -> VideoEncoder | None:
         """Also refuses a frame that could not be encoded, before it is rendered."""
-        camera = request.shot.camera
+        check_request(request)
         if request.output.encoding is Encoding.H264:
-            with within("camera"):
-                check_video_size(camera.width, camera.height)
             self._video = self._video or VideoEncoder()
         else:
-            with within("output"):
-                check_encodable(request.output, camera.width, camera.height)
             self._video = None  # a return to video begins with a key frame
         return self._video
 

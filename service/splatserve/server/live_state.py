@@ -57,6 +57,7 @@ class LiveState:
             Shot(
                 _newer(update.camera, request.shot.camera),
                 _newer(update.time_seconds, request.shot.time_seconds),
+                update.occluder or (request.shot.occluder if update.camera is None else None),
             ),
             _newer(update.output, request.output),
             _newer(update.options, request.options),

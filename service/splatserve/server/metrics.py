@@ -63,8 +63,10 @@ def frame_made(frame: Frame) -> None:
     _queue_seconds.observe(frame.stats.queue_ms / 1000)
     for name, histogram in _stage_seconds_by_field.items():
         histogram.observe(getattr(frame.stats, name) / 1000)
-    _frames.labels(frame.color.encoding).inc()
-    _frame_bytes.labels(frame.color.encoding).inc(len(frame.color.data))
+    first, *_ = images = frame.images.values()  # colour, if there is any
+    _frames.labels(first.encoding).inc()
+    for image in images:
+        _frame_bytes.labels(image.encoding).inc(len(image.data))
 
 
 def frame_dropped(count: int = 1) -> None:

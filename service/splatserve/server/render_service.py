@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from google.protobuf.message import Message
 
+from splatserve.encoding.checks import check_image_bytes, check_request, image_bytes
 from splatserve.encoding.images import check_still
-from splatserve.encoding.video import check_video_size
 from splatserve.engine.engine import Engine
 from splatserve.scene.errors import ModelNotFoundError, SplatserveError, UnavailableError, within
 from splatserve.scene.frame import Frame
@@ -20,7 +20,7 @@ from splatserve.server.status import Context, handling, send
 from splatserve.v1 import render_service_pb2 as pb2
 from splatserve.v1.render_service_pb2_grpc import RenderServiceServicer
 from splatserve.wire import render_service as wire
-from splatserve.wire.batch import read_batch_request, write_batch_response
+from splatserve.wire.batch import in_batch, read_batch_request, write_batch_response
 from splatserve.wire.live import read_live_request, write_live_response
 
 _Request = TypeVar("_Request", bound=Message)
@@ -84,13 +84,11 @@ class RenderService(RenderServiceServicer):
             for item in sound.values():
                 with within("output"):
                     check_still(item.output)
+            check_image_bytes(sum(map(image_bytes, sound.values())), "cameras")
             futures = self._engine.submit_batch(list(sound.values()), client=call.client)
             pending = dict(zip(sound, map(asyncio.wrap_future, futures), strict=True))
             try:
-                results = [
-                    item if isinstance(item, SplatserveError) else await _item(pending[i], i)
-                    for i, item in enumerate(items)
-                ]
+                results = await _batch_results(items, pending)
             finally:
                 for frame in pending.values():
                     abandon(frame)
@@ -123,9 +121,8 @@ async def _read(reader: Callable[[_Request], _Parsed], request: _Request) -> _Pa
 def _read_sequence(message: pb2.RenderSequenceRequest) -> list[FrameRequest]:
     requests = wire.read_sequence_request(message)
     for index, request in enumerate(requests):
-        if request.output.encoding is Encoding.H264:
-            with within(f"shots[{index}].camera"):
-                check_video_size(request.shot.camera.width, request.shot.camera.height)
+        with _in_shot(index):
+            check_request(request)
     return requests
 
 
@@ -140,13 +137,27 @@ def _in_shot(index: int) -> Iterator[None]:
         raise
 
 
+async def _batch_results(
+    items: list[FrameRequest | SplatserveError], pending: dict[int, "asyncio.Future[Frame]"]
+) -> list[Frame | SplatserveError]:
+    results: list[Frame | SplatserveError] = []
+    total_bytes = 0
+    for index, item in enumerate(items):
+        if isinstance(item, SplatserveError):
+            results.append(item)
+            continue
+        results.append(result := await _item(pending[index], index))
+        if item.output.postprocess is not None and isinstance(result, Frame):
+            # Counted again, now that the size of the colour is known.
+            total_bytes += image_bytes(item, (result.color.width, result.color.height))
+            check_image_bytes(total_bytes, "cameras")
+    return results
+
+
 async def _item(pending: "asyncio.Future[Frame]", index: int) -> Frame | SplatserveError:
     try:
         return await pending
     except (ModelNotFoundError, UnavailableError):
         raise  # no camera's fault, and only a call's own status can prompt a retry
     except SplatserveError as error:
-        head, dot, rest = error.field.partition(".")
-        if head == "camera":
-            return type(error)(error.message, f"cameras[{index}]{dot}{rest}")
-        return error
+        return in_batch(error, index)

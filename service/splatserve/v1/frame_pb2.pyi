@@ -3,8 +3,10 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from splatserve.v1 import scene_pb2 as _scene_pb2
 import builtins as _builtins
@@ -33,7 +35,7 @@ class _ImageEncodingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ImageEn
     IMAGE_ENCODING_WEBP: _ImageEncoding.ValueType  # 3
     """Lossy WebP."""
     IMAGE_ENCODING_RAW: _ImageEncoding.ValueType  # 4
-    """Bare pixels, top row first, without padding."""
+    """Bare pixels, top row first, little-endian, without padding."""
     IMAGE_ENCODING_H264: _ImageEncoding.ValueType  # 5
     """One H.264 access unit in Annex B form: 4:2:0, BT.709, limited range, never reordered. Only
     for sequences and live streams, whose frames must be decoded in order. Both sides must be even.
@@ -51,7 +53,7 @@ IMAGE_ENCODING_PNG: ImageEncoding.ValueType  # 2
 IMAGE_ENCODING_WEBP: ImageEncoding.ValueType  # 3
 """Lossy WebP."""
 IMAGE_ENCODING_RAW: ImageEncoding.ValueType  # 4
-"""Bare pixels, top row first, without padding."""
+"""Bare pixels, top row first, little-endian, without padding."""
 IMAGE_ENCODING_H264: ImageEncoding.ValueType  # 5
 """One H.264 access unit in Annex B form: 4:2:0, BT.709, limited range, never reordered. Only
 for sequences and live streams, whose frames must be decoded in order. Both sides must be even.
@@ -68,6 +70,16 @@ class _PixelFormatEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_PixelForm
     """Never sent."""
     PIXEL_FORMAT_RGB8: _PixelFormat.ValueType  # 1
     """Red, green and blue, a byte each."""
+    PIXEL_FORMAT_RGBA8: _PixelFormat.ValueType  # 2
+    """Red, green, blue and alpha, a byte each. Colour is straight, not premultiplied."""
+    PIXEL_FORMAT_GRAY16: _PixelFormat.ValueType  # 3
+    """One unsigned 16-bit number."""
+    PIXEL_FORMAT_RGB16: _PixelFormat.ValueType  # 4
+    """Three unsigned 16-bit numbers."""
+    PIXEL_FORMAT_GRAY32F: _PixelFormat.ValueType  # 5
+    """One 32-bit float."""
+    PIXEL_FORMAT_RGB32F: _PixelFormat.ValueType  # 6
+    """Three 32-bit floats."""
 
 class PixelFormat(_PixelFormat, metaclass=_PixelFormatEnumTypeWrapper):
     """What one pixel of a decoded image holds."""
@@ -76,32 +88,125 @@ PIXEL_FORMAT_UNSPECIFIED: PixelFormat.ValueType  # 0
 """Never sent."""
 PIXEL_FORMAT_RGB8: PixelFormat.ValueType  # 1
 """Red, green and blue, a byte each."""
+PIXEL_FORMAT_RGBA8: PixelFormat.ValueType  # 2
+"""Red, green, blue and alpha, a byte each. Colour is straight, not premultiplied."""
+PIXEL_FORMAT_GRAY16: PixelFormat.ValueType  # 3
+"""One unsigned 16-bit number."""
+PIXEL_FORMAT_RGB16: PixelFormat.ValueType  # 4
+"""Three unsigned 16-bit numbers."""
+PIXEL_FORMAT_GRAY32F: PixelFormat.ValueType  # 5
+"""One 32-bit float."""
+PIXEL_FORMAT_RGB32F: PixelFormat.ValueType  # 6
+"""Three 32-bit floats."""
 Global___PixelFormat: _TypeAlias = PixelFormat  # noqa: Y015
+
+class _Form:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _FormEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Form.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    FORM_UNSPECIFIED: _Form.ValueType  # 0
+    """The image is not wanted."""
+    FORM_RAW: _Form.ValueType  # 1
+    """Exact values as bare pixels: 32-bit floats, or 16-bit numbers for ids."""
+    FORM_PNG: _Form.ValueType  # 2
+    """A 16-bit PNG, whose Image states the scale."""
+    FORM_PREVIEW: _Form.ValueType  # 3
+    """An RGB8 picture to look at, encoded like colour; beside H.264, as JPEG."""
+
+class Form(_Form, metaclass=_FormEnumTypeWrapper):
+    """How an image other than colour is delivered."""
+
+FORM_UNSPECIFIED: Form.ValueType  # 0
+"""The image is not wanted."""
+FORM_RAW: Form.ValueType  # 1
+"""Exact values as bare pixels: 32-bit floats, or 16-bit numbers for ids."""
+FORM_PNG: Form.ValueType  # 2
+"""A 16-bit PNG, whose Image states the scale."""
+FORM_PREVIEW: Form.ValueType  # 3
+"""An RGB8 picture to look at, encoded like colour; beside H.264, as JPEG."""
+Global___Form: _TypeAlias = Form  # noqa: Y015
 
 @_typing.final
 class Output(_message.Message):
-    """What a frame should carry."""
+    """What a frame should carry: any of its images, but at least one. All come from one pass."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     ENCODING_FIELD_NUMBER: _builtins.int
     QUALITY_FIELD_NUMBER: _builtins.int
+    COLOR_FIELD_NUMBER: _builtins.int
+    TRANSPARENT_FIELD_NUMBER: _builtins.int
+    ALPHA_FIELD_NUMBER: _builtins.int
+    DEPTH_FIELD_NUMBER: _builtins.int
+    MEDIAN_DEPTH_FIELD_NUMBER: _builtins.int
+    NORMALS_FIELD_NUMBER: _builtins.int
+    INSTANCE_IDS_FIELD_NUMBER: _builtins.int
+    DEPTH_SCALE_FIELD_NUMBER: _builtins.int
+    DEPTH_RANGE_FIELD_NUMBER: _builtins.int
+    POSTPROCESS_FIELD_NUMBER: _builtins.int
     encoding: Global___ImageEncoding.ValueType
-    """The encoding of the colour image. Default: JPEG."""
+    """The encoding of colour and of previews. Default: JPEG."""
     quality: _builtins.int
     """JPEG, WebP or H.264 quality, 1 to 100. Default: 90."""
+    color: _builtins.bool
+    """Whether the frame has colour. Default: true."""
+    transparent: _builtins.bool
+    """Makes colour RGBA, over no background. Not with JPEG, H.264, `postprocess` or an occluder's
+    colour.
+    """
+    alpha: Global___Form.ValueType
+    """Asks for `Frame.alpha`."""
+    depth: Global___Form.ValueType
+    """Asks for `Frame.depth`."""
+    median_depth: Global___Form.ValueType
+    """Asks for `Frame.median_depth`."""
+    normals: Global___Form.ValueType
+    """Asks for `Frame.normals`."""
+    instance_ids: Global___Form.ValueType
+    """Asks for `Frame.instance_ids`."""
+    depth_scale: _builtins.float
+    """The length of one step in a PNG of depth. There 0 is no splat, 1 is one step or less, and
+    65535 is that many steps or more. Default: 0.001.
+    """
+    postprocess: _builtins.str
+    """The name of an image model that colour goes through, which may resize it. Default: none."""
+    @_builtins.property
+    def depth_range(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The nearest and the farthest depth that a preview tells apart. Default: fitted to each image."""
+
     def __init__(
         self,
         *,
         encoding: Global___ImageEncoding.ValueType = ...,
         quality: _builtins.int | None = ...,
+        color: _builtins.bool | None = ...,
+        transparent: _builtins.bool = ...,
+        alpha: Global___Form.ValueType = ...,
+        depth: Global___Form.ValueType = ...,
+        median_depth: Global___Form.ValueType = ...,
+        normals: Global___Form.ValueType = ...,
+        instance_ids: Global___Form.ValueType = ...,
+        depth_scale: _builtins.float | None = ...,
+        depth_range: _abc.Iterable[_builtins.float] | None = ...,
+        postprocess: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_quality", b"_quality", "quality", b"quality"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_color", b"_color", "_depth_scale", b"_depth_scale", "_quality", b"_quality", "color", b"color", "depth_scale", b"depth_scale", "quality", b"quality"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_quality", b"_quality", "encoding", b"encoding", "quality", b"quality"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_color", b"_color", "_depth_scale", b"_depth_scale", "_quality", b"_quality", "alpha", b"alpha", "color", b"color", "depth", b"depth", "depth_range", b"depth_range", "depth_scale", b"depth_scale", "encoding", b"encoding", "instance_ids", b"instance_ids", "median_depth", b"median_depth", "normals", b"normals", "postprocess", b"postprocess", "quality", b"quality", "transparent", b"transparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__color: _TypeAlias = _typing.Literal["color"]  # noqa: Y015
+    _WhichOneofArgType__color: _TypeAlias = _typing.Literal["_color", b"_color"]  # noqa: Y015
+    _WhichOneofReturnType__depth_scale: _TypeAlias = _typing.Literal["depth_scale"]  # noqa: Y015
+    _WhichOneofArgType__depth_scale: _TypeAlias = _typing.Literal["_depth_scale", b"_depth_scale"]  # noqa: Y015
     _WhichOneofReturnType__quality: _TypeAlias = _typing.Literal["quality"]  # noqa: Y015
     _WhichOneofArgType__quality: _TypeAlias = _typing.Literal["_quality", b"_quality"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__color) -> _WhichOneofReturnType__color | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__depth_scale) -> _WhichOneofReturnType__depth_scale | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__quality) -> _WhichOneofReturnType__quality | None: ...
 
 Global___Output: _TypeAlias = Output  # noqa: Y015
@@ -118,6 +223,9 @@ class Image(_message.Message):
     HEIGHT_FIELD_NUMBER: _builtins.int
     PIXEL_FORMAT_FIELD_NUMBER: _builtins.int
     KEY_FRAME_FIELD_NUMBER: _builtins.int
+    SCALE_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    DEPTH_RANGE_FIELD_NUMBER: _builtins.int
     data: _builtins.bytes
     """The picture, as `encoding` says."""
     encoding: Global___ImageEncoding.ValueType
@@ -130,6 +238,14 @@ class Image(_message.Message):
     """What a decoded pixel holds."""
     key_frame: _builtins.bool
     """True for an H.264 frame at which decoding can begin. It carries the parameter sets."""
+    scale: _builtins.float
+    """If set, a stored number stands for `offset + scale * number`."""
+    offset: _builtins.float
+    """Goes with `scale`."""
+    @_builtins.property
+    def depth_range(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """In a preview of depth, the depths at the two ends of the colour map: nearest, farthest."""
+
     def __init__(
         self,
         *,
@@ -139,18 +255,59 @@ class Image(_message.Message):
         height: _builtins.int = ...,
         pixel_format: Global___PixelFormat.ValueType = ...,
         key_frame: _builtins.bool = ...,
+        scale: _builtins.float | None = ...,
+        offset: _builtins.float = ...,
+        depth_range: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_scale", b"_scale", "scale", b"scale"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "encoding", b"encoding", "height", b"height", "key_frame", b"key_frame", "pixel_format", b"pixel_format", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_scale", b"_scale", "data", b"data", "depth_range", b"depth_range", "encoding", b"encoding", "height", b"height", "key_frame", b"key_frame", "offset", b"offset", "pixel_format", b"pixel_format", "scale", b"scale", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__scale: _TypeAlias = _typing.Literal["scale"]  # noqa: Y015
+    _WhichOneofArgType__scale: _TypeAlias = _typing.Literal["_scale", b"_scale"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__scale) -> _WhichOneofReturnType__scale | None: ...
 
 Global___Image: _TypeAlias = Image  # noqa: Y015
 
 @_typing.final
+class Occluder(_message.Message):
+    """What the client's own renderer drew from the same camera. Both images are IMAGE_ENCODING_RAW, and
+    have the camera's size.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEPTH_FIELD_NUMBER: _builtins.int
+    COLOR_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def depth(self) -> Global___Image:
+        """Splats whose centre is at or behind this depth are hidden. PIXEL_FORMAT_GRAY32F, in the sense
+        and units of `Frame.depth`; 0 or infinity where there is nothing.
+        """
+
+    @_builtins.property
+    def color(self) -> Global___Image:
+        """What the splats blend over. PIXEL_FORMAT_RGB8. Default: the background."""
+
+    def __init__(
+        self,
+        *,
+        depth: Global___Image | None = ...,
+        color: Global___Image | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["color", b"color", "depth", b"depth"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["color", b"color", "depth", b"depth"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Occluder: _TypeAlias = Occluder  # noqa: Y015
+
+@_typing.final
 class Frame(_message.Message):
-    """The answer to one camera at one time."""
+    """The answer to one camera at one time. It has the images that its Output asked for. Those besides
+    colour have the camera's size, and are 0 where there is no splat to describe.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -158,6 +315,11 @@ class Frame(_message.Message):
     CAMERA_FIELD_NUMBER: _builtins.int
     TIME_SECONDS_FIELD_NUMBER: _builtins.int
     STATS_FIELD_NUMBER: _builtins.int
+    ALPHA_FIELD_NUMBER: _builtins.int
+    DEPTH_FIELD_NUMBER: _builtins.int
+    MEDIAN_DEPTH_FIELD_NUMBER: _builtins.int
+    NORMALS_FIELD_NUMBER: _builtins.int
+    INSTANCE_IDS_FIELD_NUMBER: _builtins.int
     time_seconds: _builtins.float
     """The time that was rendered."""
     @_builtins.property
@@ -172,6 +334,26 @@ class Frame(_message.Message):
     def stats(self) -> Global___FrameStats:
         """What the frame cost."""
 
+    @_builtins.property
+    def alpha(self) -> Global___Image:
+        """How much of each pixel the splats cover, 0 to 1."""
+
+    @_builtins.property
+    def depth(self) -> Global___Image:
+        """The blended depth of the splats: z, or the distance for a fisheye or equirectangular lens."""
+
+    @_builtins.property
+    def median_depth(self) -> Global___Image:
+        """The depth of the splat that takes alpha past one half."""
+
+    @_builtins.property
+    def normals(self) -> Global___Image:
+        """Unit normals in camera space."""
+
+    @_builtins.property
+    def instance_ids(self) -> Global___Image:
+        """The instance of the splat that takes alpha past one half, counted from 1."""
+
     def __init__(
         self,
         *,
@@ -179,10 +361,15 @@ class Frame(_message.Message):
         camera: _scene_pb2.Camera | None = ...,
         time_seconds: _builtins.float = ...,
         stats: Global___FrameStats | None = ...,
+        alpha: Global___Image | None = ...,
+        depth: Global___Image | None = ...,
+        median_depth: Global___Image | None = ...,
+        normals: Global___Image | None = ...,
+        instance_ids: Global___Image | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["camera", b"camera", "color", b"color", "stats", b"stats"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["alpha", b"alpha", "camera", b"camera", "color", b"color", "depth", b"depth", "instance_ids", b"instance_ids", "median_depth", b"median_depth", "normals", b"normals", "stats", b"stats"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["camera", b"camera", "color", b"color", "stats", b"stats", "time_seconds", b"time_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alpha", b"alpha", "camera", b"camera", "color", b"color", "depth", b"depth", "instance_ids", b"instance_ids", "median_depth", b"median_depth", "normals", b"normals", "stats", b"stats", "time_seconds", b"time_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -31,6 +31,7 @@ class RenderFrameRequest(_message.Message):
     TIME_SECONDS_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
+    OCCLUDER_FIELD_NUMBER: _builtins.int
     time_seconds: _builtins.float
     """The time given to generators."""
     @_builtins.property
@@ -49,6 +50,10 @@ class RenderFrameRequest(_message.Message):
     def options(self) -> _scene_pb2.RenderOptions:
         """How splats become pixels."""
 
+    @_builtins.property
+    def occluder(self) -> _frame_pb2.Occluder:
+        """What hides splats from this camera. Default: nothing."""
+
     def __init__(
         self,
         *,
@@ -57,10 +62,11 @@ class RenderFrameRequest(_message.Message):
         time_seconds: _builtins.float = ...,
         output: _frame_pb2.Output | None = ...,
         options: _scene_pb2.RenderOptions | None = ...,
+        occluder: _frame_pb2.Occluder | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["camera", b"camera", "options", b"options", "output", b"output", "scene", b"scene"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["camera", b"camera", "occluder", b"occluder", "options", b"options", "output", b"output", "scene", b"scene"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["camera", b"camera", "options", b"options", "output", b"output", "scene", b"scene", "time_seconds", b"time_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["camera", b"camera", "occluder", b"occluder", "options", b"options", "output", b"output", "scene", b"scene", "time_seconds", b"time_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -98,21 +104,27 @@ class Shot(_message.Message):
 
     CAMERA_FIELD_NUMBER: _builtins.int
     TIME_SECONDS_FIELD_NUMBER: _builtins.int
+    OCCLUDER_FIELD_NUMBER: _builtins.int
     time_seconds: _builtins.float
     """The time given to generators."""
     @_builtins.property
     def camera(self) -> _scene_pb2.Camera:
         """Where to look from. Default: a view of the whole scene."""
 
+    @_builtins.property
+    def occluder(self) -> _frame_pb2.Occluder:
+        """What hides splats from this camera. Default: nothing."""
+
     def __init__(
         self,
         *,
         camera: _scene_pb2.Camera | None = ...,
         time_seconds: _builtins.float = ...,
+        occluder: _frame_pb2.Occluder | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["camera", b"camera"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["camera", b"camera", "occluder", b"occluder"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["camera", b"camera", "time_seconds", b"time_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["camera", b"camera", "occluder", b"occluder", "time_seconds", b"time_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -199,6 +211,7 @@ class RenderBatchRequest(_message.Message):
     TIME_SECONDS_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
+    OCCLUDERS_FIELD_NUMBER: _builtins.int
     time_seconds: _builtins.float
     """The time given to generators."""
     @_builtins.property
@@ -217,6 +230,10 @@ class RenderBatchRequest(_message.Message):
     def options(self) -> _scene_pb2.RenderOptions:
         """How splats become pixels."""
 
+    @_builtins.property
+    def occluders(self) -> _containers.RepeatedCompositeFieldContainer[_frame_pb2.Occluder]:
+        """None at all, or one per camera. An empty one hides nothing."""
+
     def __init__(
         self,
         *,
@@ -225,10 +242,11 @@ class RenderBatchRequest(_message.Message):
         time_seconds: _builtins.float = ...,
         output: _frame_pb2.Output | None = ...,
         options: _scene_pb2.RenderOptions | None = ...,
+        occluders: _abc.Iterable[_frame_pb2.Occluder] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "output", b"output", "scene", b"scene"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cameras", b"cameras", "options", b"options", "output", b"output", "scene", b"scene", "time_seconds", b"time_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cameras", b"cameras", "occluders", b"occluders", "options", b"options", "output", b"output", "scene", b"scene", "time_seconds", b"time_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -344,6 +362,7 @@ class RenderLiveRequest(_message.Message):
     KEY_FRAME_FIELD_NUMBER: _builtins.int
     WINDOW_FIELD_NUMBER: _builtins.int
     ACKNOWLEDGED_FRAMES_FIELD_NUMBER: _builtins.int
+    OCCLUDER_FIELD_NUMBER: _builtins.int
     update_id: _builtins.int
     """The client's number for this update, which frames repeat. Setting it alone asks for a frame."""
     time_seconds: _builtins.float
@@ -376,6 +395,10 @@ class RenderLiveRequest(_message.Message):
     def options(self) -> _scene_pb2.RenderOptions:
         """How splats become pixels."""
 
+    @_builtins.property
+    def occluder(self) -> _frame_pb2.Occluder:
+        """What hides splats from the camera. It stays until a message has an `occluder` or a `camera`."""
+
     def __init__(
         self,
         *,
@@ -391,10 +414,11 @@ class RenderLiveRequest(_message.Message):
         key_frame: _builtins.bool = ...,
         window: _builtins.int | None = ...,
         acknowledged_frames: _builtins.int = ...,
+        occluder: _frame_pb2.Occluder | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_frames_per_second", b"_frames_per_second", "_playing", b"_playing", "_speed", b"_speed", "_time_seconds", b"_time_seconds", "_update_id", b"_update_id", "_window", b"_window", "camera", b"camera", "frames_per_second", b"frames_per_second", "options", b"options", "output", b"output", "playing", b"playing", "scene", b"scene", "speed", b"speed", "time_seconds", b"time_seconds", "update_id", b"update_id", "window", b"window"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_frames_per_second", b"_frames_per_second", "_playing", b"_playing", "_speed", b"_speed", "_time_seconds", b"_time_seconds", "_update_id", b"_update_id", "_window", b"_window", "camera", b"camera", "frames_per_second", b"frames_per_second", "occluder", b"occluder", "options", b"options", "output", b"output", "playing", b"playing", "scene", b"scene", "speed", b"speed", "time_seconds", b"time_seconds", "update_id", b"update_id", "window", b"window"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_frames_per_second", b"_frames_per_second", "_playing", b"_playing", "_speed", b"_speed", "_time_seconds", b"_time_seconds", "_update_id", b"_update_id", "_window", b"_window", "acknowledged_frames", b"acknowledged_frames", "camera", b"camera", "frames_per_second", b"frames_per_second", "key_frame", b"key_frame", "options", b"options", "output", b"output", "playing", b"playing", "scene", b"scene", "speed", b"speed", "time_seconds", b"time_seconds", "update_id", b"update_id", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_frames_per_second", b"_frames_per_second", "_playing", b"_playing", "_speed", b"_speed", "_time_seconds", b"_time_seconds", "_update_id", b"_update_id", "_window", b"_window", "acknowledged_frames", b"acknowledged_frames", "camera", b"camera", "frames_per_second", b"frames_per_second", "key_frame", b"key_frame", "occluder", b"occluder", "options", b"options", "output", b"output", "playing", b"playing", "scene", b"scene", "speed", b"speed", "time_seconds", b"time_seconds", "update_id", b"update_id", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__frames_per_second: _TypeAlias = _typing.Literal["frames_per_second"]  # noqa: Y015
     _WhichOneofArgType__frames_per_second: _TypeAlias = _typing.Literal["_frames_per_second", b"_frames_per_second"]  # noqa: Y015

@@ -13,11 +13,19 @@ from splatserve.scene.errors import (
     within,
 )
 from splatserve.scene.frame import Frame
+from splatserve.scene.occluder import Occluder
 from splatserve.scene.request import FrameRequest, Output, RenderOptions, Scene, Shot
 from splatserve.scene.values import number
+from splatserve.v1 import frame_pb2
 from splatserve.v1 import render_service_pb2 as pb2
 from splatserve.wire.errors import read_status
-from splatserve.wire.frame import fill_frame, read_frame, write_output
+from splatserve.wire.frame import (
+    fill_frame,
+    read_frame,
+    read_occluder,
+    write_occluder,
+    write_output,
+)
 from splatserve.wire.render_service import read_shared_fields
 from splatserve.wire.scene import check_count, read_camera, write_camera, write_options, write_scene
 
@@ -29,17 +37,22 @@ def read_batch_request(message: pb2.RenderBatchRequest) -> list[FrameRequest | S
     if not message.cameras:
         raise InvalidArgumentError("must hold at least one camera", "cameras")
     check_count(len(message.cameras), limits.MAX_BATCH_CAMERAS, "cameras")
+    if message.occluders and len(message.occluders) != len(message.cameras):
+        raise InvalidArgumentError(
+            f"must be one for each of the {len(message.cameras)} cameras, "
+            f"not {len(message.occluders)}",
+            "occluders",
+        )
     items: list[FrameRequest | SplatserveError] = []
     pixels = 0
-    for index, camera_message in enumerate(message.cameras):
+    for index in range(len(message.cameras)):
         try:
-            with within(f"cameras[{index}]"):
-                camera = read_camera(camera_message)
+            shot = _read_shot(message, index, time_seconds)
+            items.append(FrameRequest(scene, shot, output, options))
         except SplatserveError as error:
-            items.append(error)
+            items.append(in_batch(error, index))
         else:
-            items.append(FrameRequest(scene, Shot(camera, time_seconds), output, options))
-            pixels += camera.width * camera.height
+            pixels += shot.camera.width * shot.camera.height
     if pixels > limits.MAX_PIXELS:  # all frames travel in one message
         raise LimitExceededError(
             f"have {pixels:,} pixels together, over the limit of {limits.MAX_PIXELS:,}; "
@@ -49,12 +62,21 @@ def read_batch_request(message: pb2.RenderBatchRequest) -> list[FrameRequest | S
     return items
 
 
+def in_batch(error: SplatserveError, index: int) -> SplatserveError:
+    """Renames a field of a single frame's request to that of a batch's item."""
+    head, dot, rest = error.field.partition(".")
+    if head in ("camera", "occluder"):
+        return type(error)(error.message, f"{head}s[{index}]{dot}{rest}")
+    return error
+
+
 def write_batch_request(
     scene: Scene,
     cameras: Iterable[Camera],
     time_seconds: float,
     output: Output,
     options: RenderOptions,
+    occluders: Iterable[Occluder | None] = (),
 ) -> pb2.RenderBatchRequest:
     return pb2.RenderBatchRequest(
         scene=write_scene(scene),
@@ -62,6 +84,7 @@ def write_batch_request(
         time_seconds=number(time_seconds, "time_seconds"),
         output=write_output(output),
         options=write_options(options),
+        occluders=[write_occluder(each) or frame_pb2.Occluder() for each in occluders],
     )
 
 
@@ -80,6 +103,16 @@ def write_batch_response(results: Iterable[Frame | SplatserveError]) -> pb2.Rend
         else:
             response.items.add(error=_write_error(result))
     return response
+
+
+def _read_shot(message: pb2.RenderBatchRequest, index: int, time_seconds: float) -> Shot:
+    with within("camera"):
+        camera = read_camera(message.cameras[index])
+    if not (message.occluders and message.occluders[index].ListFields()):
+        return Shot(camera, time_seconds)
+    with within("occluder"):
+        occluder = read_occluder(message.occluders[index])
+    return Shot(camera, time_seconds, occluder)
 
 
 def _read_error(message: pb2.BatchError) -> SplatserveError:

@@ -1,9 +1,22 @@
 """The messages of frame.proto."""
 
 import dataclasses
+from typing import Any
 
-from splatserve.scene.frame import Frame, FrameStats, Image, PixelFormat
-from splatserve.scene.request import Encoding, Output
+from numpy.typing import NDArray
+
+from splatserve.scene.errors import InvalidArgumentError, within
+from splatserve.scene.frame import (
+    PIXEL_TYPES,
+    Frame,
+    FrameStats,
+    Image,
+    PixelFormat,
+    raw_image,
+    raw_pixels,
+)
+from splatserve.scene.occluder import Occluder
+from splatserve.scene.request import PLANE_NAMES, Encoding, Form, Output
 from splatserve.v1 import frame_pb2
 from splatserve.wire.enums import read_enum
 from splatserve.wire.scene import read_camera, write_camera
@@ -15,25 +28,54 @@ _ENCODINGS = {
     Encoding.RAW: frame_pb2.IMAGE_ENCODING_RAW,
     Encoding.H264: frame_pb2.IMAGE_ENCODING_H264,
 }
-_PIXEL_FORMATS = {PixelFormat.RGB8: frame_pb2.PIXEL_FORMAT_RGB8}
+_PIXEL_FORMATS = {
+    PixelFormat.RGB8: frame_pb2.PIXEL_FORMAT_RGB8,
+    PixelFormat.RGBA8: frame_pb2.PIXEL_FORMAT_RGBA8,
+    PixelFormat.GRAY16: frame_pb2.PIXEL_FORMAT_GRAY16,
+    PixelFormat.RGB16: frame_pb2.PIXEL_FORMAT_RGB16,
+    PixelFormat.GRAY32F: frame_pb2.PIXEL_FORMAT_GRAY32F,
+    PixelFormat.RGB32F: frame_pb2.PIXEL_FORMAT_RGB32F,
+}
+_FORMS = {
+    Form.RAW: frame_pb2.FORM_RAW,
+    Form.PNG: frame_pb2.FORM_PNG,
+    Form.PREVIEW: frame_pb2.FORM_PREVIEW,
+}
+_IMAGES = ("color", *PLANE_NAMES)
 _STATS = [field.name for field in dataclasses.fields(FrameStats)]
 
 
 def read_output(message: frame_pb2.Output) -> Output:
-    unspecified = message.encoding == frame_pb2.IMAGE_ENCODING_UNSPECIFIED
-    return Output(
-        Output.encoding if unspecified else read_enum(message.encoding, _ENCODINGS, "encoding"),
-        quality=message.quality if message.HasField("quality") else Output.quality,
-    )
+    given = {field.name: value for field, value in message.ListFields()}
+    if "encoding" in given:
+        given["encoding"] = read_enum(message.encoding, _ENCODINGS, "encoding")
+    if "depth_range" in given:
+        given["depth_range"] = list(message.depth_range)
+    for name in PLANE_NAMES:
+        if name in given:
+            given[name] = read_enum(given[name], _FORMS, name)
+    return Output(**given)
 
 
 def write_output(output: Output) -> frame_pb2.Output:
-    return frame_pb2.Output(encoding=_ENCODINGS[output.encoding], quality=output.quality)
+    message = frame_pb2.Output(
+        encoding=_ENCODINGS[output.encoding],
+        quality=output.quality,
+        color=output.color,
+        transparent=output.transparent,
+        depth_scale=output.depth_scale,
+        depth_range=output.depth_range,
+        postprocess=output.postprocess or "",
+    )
+    for name, form in output.planes.items():
+        setattr(message, name, _FORMS[form])
+    return message
 
 
 def read_frame(message: frame_pb2.Frame) -> Frame:
+    images = {field.name: value for field, value in message.ListFields()}
     return Frame(
-        images={"color": _read_image(message.color)},
+        images={name: _read_image(images[name]) for name in _IMAGES if name in images},
         camera=read_camera(message.camera),
         time_seconds=message.time_seconds,
         stats=FrameStats(**{name: getattr(message.stats, name) for name in _STATS}),
@@ -42,14 +84,53 @@ def read_frame(message: frame_pb2.Frame) -> Frame:
 
 def fill_frame(message: frame_pb2.Frame, frame: Frame) -> None:
     """Writes in place: nesting a finished message would copy the pixels once for each level."""
-    _fill_image(message.color, frame.color)
+    for name, image in frame.images.items():
+        _fill_image(getattr(message, name), image)
     message.camera.CopyFrom(write_camera(frame.camera))
     message.time_seconds = frame.time_seconds
     for name in _STATS:
         setattr(message.stats, name, getattr(frame.stats, name))
 
 
+def read_occluder(message: frame_pb2.Occluder) -> Occluder:
+    with within("depth"):
+        depth = _read_raw_pixels(message.depth, PixelFormat.GRAY32F)
+    with within("color"):
+        has_color = message.HasField("color")
+        color = _read_raw_pixels(message.color, PixelFormat.RGB8) if has_color else None
+    return Occluder(depth, color)
+
+
+def write_occluder(occluder: Occluder | None) -> frame_pb2.Occluder | None:
+    if occluder is None:
+        return None
+    message = frame_pb2.Occluder()
+    _fill_image(message.depth, raw_image(occluder.depth))
+    if occluder.color is not None:
+        _fill_image(message.color, raw_image(occluder.color))
+    return message
+
+
+def _read_raw_pixels(message: frame_pb2.Image, pixel_format: PixelFormat) -> NDArray[Any]:
+    """Takes nothing compressed, so what is allocated is bounded by what was sent."""
+    if message.encoding != frame_pb2.IMAGE_ENCODING_RAW:
+        raise InvalidArgumentError("must be IMAGE_ENCODING_RAW", "encoding")
+    if message.pixel_format != _PIXEL_FORMATS[pixel_format]:
+        raise InvalidArgumentError(f"must be PIXEL_FORMAT_{pixel_format.name}", "pixel_format")
+    if message.HasField("scale"):
+        raise InvalidArgumentError("must be left out; send the values themselves", "scale")
+    image = _read_image(message)
+    size = image.width * image.height * PIXEL_TYPES[pixel_format].itemsize
+    if len(image.data) != size:
+        raise InvalidArgumentError(
+            f"must be {size:,} bytes for {image.width}x{image.height}, not {len(image.data):,}",
+            "data",
+        )
+    return raw_pixels(image)
+
+
 def _read_image(message: frame_pb2.Image) -> Image:
+    span = message.depth_range
     return Image(
         data=message.data,
         encoding=read_enum(message.encoding, _ENCODINGS, "encoding"),
@@ -57,6 +138,9 @@ def _read_image(message: frame_pb2.Image) -> Image:
         height=message.height,
         pixel_format=read_enum(message.pixel_format, _PIXEL_FORMATS, "pixel_format"),
         key_frame=message.key_frame,
+        scale=message.scale if message.HasField("scale") else None,
+        offset=message.offset,
+        depth_range=(span[0], span[-1]) if span else None,
     )
 
 
@@ -67,3 +151,7 @@ def _fill_image(message: frame_pb2.Image, image: Image) -> None:
     message.height = image.height
     message.pixel_format = _PIXEL_FORMATS[image.pixel_format]
     message.key_frame = image.key_frame
+    if image.scale is not None:
+        message.scale, message.offset = image.scale, image.offset
+    if image.depth_range is not None:
+        message.depth_range.extend(image.depth_range)

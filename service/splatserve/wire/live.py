@@ -7,7 +7,14 @@ from splatserve.scene.errors import within
 from splatserve.scene.frame import Frame
 from splatserve.scene.live import LiveFrame, LiveUpdate
 from splatserve.v1 import render_service_pb2 as pb2
-from splatserve.wire.frame import fill_frame, read_frame, read_output, write_output
+from splatserve.wire.frame import (
+    fill_frame,
+    read_frame,
+    read_occluder,
+    read_output,
+    write_occluder,
+    write_output,
+)
 from splatserve.wire.scene import (
     read_camera,
     read_options,
@@ -23,12 +30,14 @@ _Converters = dict[str, Callable[[Any], Any]]
 _READERS: _Converters = {
     "scene": read_scene,
     "camera": read_camera,
+    "occluder": read_occluder,
     "output": read_output,
     "options": read_options,
 }
 _WRITERS: _Converters = {
     "scene": write_scene,
     "camera": write_camera,
+    "occluder": write_occluder,
     "output": write_output,
     "options": write_options,
 }

@@ -9,7 +9,13 @@ from splatserve.scene.frame import Frame
 from splatserve.scene.info import ServerInfo
 from splatserve.scene.request import FrameRequest, Output, RenderOptions, Scene, Shot
 from splatserve.v1 import render_service_pb2 as pb2
-from splatserve.wire.frame import fill_frame, read_output, write_output
+from splatserve.wire.frame import (
+    fill_frame,
+    read_occluder,
+    read_output,
+    write_occluder,
+    write_output,
+)
 from splatserve.wire.scene import (
     check_count,
     read_camera,
@@ -33,6 +39,7 @@ def write_frame_request(request: FrameRequest) -> pb2.RenderFrameRequest:
         time_seconds=request.shot.time_seconds,
         output=write_output(request.output),
         options=write_options(request.options),
+        occluder=write_occluder(request.shot.occluder),
     )
 
 
@@ -60,10 +67,7 @@ def write_sequence_request(
 ) -> pb2.RenderSequenceRequest:
     return pb2.RenderSequenceRequest(
         scene=write_scene(scene),
-        shots=[
-            pb2.Shot(camera=write_camera(shot.camera), time_seconds=shot.time_seconds)
-            for shot in shots
-        ],
+        shots=map(_write_shot, shots),
         output=write_output(output),
         options=write_options(options),
     )
@@ -94,7 +98,19 @@ def write_server_info(info: ServerInfo) -> pb2.GetServerInfoResponse:
 def _read_shot(message: pb2.Shot | pb2.RenderFrameRequest) -> Shot:
     with within("camera"):
         camera = read_camera(message.camera)
-    return Shot(camera, message.time_seconds)
+    if not message.HasField("occluder"):
+        return Shot(camera, message.time_seconds)
+    with within("occluder"):
+        occluder = read_occluder(message.occluder)
+    return Shot(camera, message.time_seconds, occluder)
+
+
+def _write_shot(shot: Shot) -> pb2.Shot:
+    return pb2.Shot(
+        camera=write_camera(shot.camera),
+        time_seconds=shot.time_seconds,
+        occluder=write_occluder(shot.occluder),
+    )
 
 
 def read_shared_fields(

@@ -47,7 +47,8 @@ def write_bounds(bounds: Bounds) -> scene_pb2.Bounds:
 
 
 def _read_instance(message: scene_pb2.Instance) -> Instance:
-    given = _given_fields(message) | {"model": message.model}
+    given = _given_fields(message)
+    given["model"] = message.model
     if "crop" in given:
         with within("crop"):
             given["crop"] = read_bounds(message.crop)
@@ -64,7 +65,7 @@ def _write_instance(instance: Instance) -> scene_pb2.Instance:
         splat_scale=instance.splat_scale,
         opacity_scale=instance.opacity_scale,
         max_sh_degree=instance.max_sh_degree,
-        crop=instance.crop and write_bounds(instance.crop),
+        crop=None if instance.crop is None else write_bounds(instance.crop),
     )
 
 

@@ -6,10 +6,10 @@ import re
 from splatserve.scene import limits
 from splatserve.scene.errors import InvalidArgumentError
 
-# The longest sequence, with every camera given in full (about 200 bytes a shot).
-MAX_REQUEST_BYTES = 32 << 20
-# The largest raw frame, with room for a PNG of noise, which is slightly larger.
-MAX_RESPONSE_BYTES = 4 * limits.MAX_PIXELS
+# A 4K occluder with colour, or the longest sequence with every camera given in full.
+MAX_REQUEST_BYTES = 64 << 20
+# With room for compressed noise, which is larger than its pixels.
+MAX_RESPONSE_BYTES = limits.MAX_IMAGE_BYTES * 5 // 4
 
 AUTHORIZATION_KEY = "authorization"
 # Holds the first model's name, percent-encoded, so that a proxy can route by it.
