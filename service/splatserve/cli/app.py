@@ -17,6 +17,7 @@ from splatserve.cli.info import info
 from splatserve.cli.models import models
 from splatserve.cli.render import render
 from splatserve.cli.serve import serve
+from splatserve.cli.view import view
 from splatserve.scene.errors import ModelError, ModelNotFoundError, SplatserveError
 
 # Without markup, brackets in a file name or a field path are printed as they are.
@@ -27,7 +28,7 @@ app = typer.Typer(
     no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, serve, render, info, check, export, bench, doctor):
+for command in (demo, serve, render, view, info, check, export, bench, doctor):
     app.command()(with_flag_groups(command))
 app.add_typer(models)
 

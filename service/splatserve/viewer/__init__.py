@@ -1,0 +1,1 @@
+"""The preview in a browser. It is a gRPC client, and needs the `view` extra."""
