@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from splatserve.cli.engine_options import engine_config
+from splatserve.cli.engine_options import EngineFlags
 from tests.support import lookalikes
 from tests.support.image_models import build_enlarger
 from tests.support.onnx_models import build_generator, save_model
@@ -78,5 +78,5 @@ def test_info_shows_the_signature_and_where_each_fact_came_from(run, tmp_path):
 
 
 def test_the_limits_reach_the_configuration_in_their_units():
-    config = engine_config(None, None, 2.5, 64)
+    config = EngineFlags(inference_timeout_seconds=2.5, inference_memory_mb=64).config()
     assert (config.inference_timeout_seconds, config.inference_memory_bytes) == (2.5, 64 * 2**20)

@@ -48,7 +48,7 @@ def test_a_broken_file_fails_each_request_at_its_own_field(folder, file_name):
 
 def test_a_file_that_is_put_back_loads_on_the_next_request(engine, folder, models):
     (folder / "drift.onnx").unlink()
-    assert "No such file" in failure(engine, "drift").message
+    assert "no model is named 'drift'" in failure(engine, "drift").message
     save_model(models["drift"], folder / "drift.onnx")
     assert render(engine, "drift").stats.splats == 50
 
