@@ -46,7 +46,8 @@ def test_export_writes_a_generator_that_info_describes(run, models, tmp_path):
 
 def test_export_gives_the_colour_a_precision_of_its_own(run, models, tmp_path):
     path = tmp_path / "cloud.onnx"
-    run("export", models / "cloud.ply", "-o", path, "--color-precision", "uint8")
+    arguments = models / "cloud.ply", "-o", path, "--color-precision", "uint8"
+    assert not run_cli("export", *arguments).returncode
     described = json.loads(run("info", path, "--json"))
     assert (described["geometry_precision"], described["color_precision"]) == ("float32", "uint8")
 
@@ -55,8 +56,8 @@ def test_info_describes_an_image_model(run, tmp_path):
     path = save_model(build_enlarger(across=2), tmp_path / "wide.onnx")
     printed = run("info", path, "--set", "value_range=0,255")
     assert {" ".join(line.split()) for line in printed.splitlines()} >= {
-        "Kind: image",
-        "Output: 'result' float32 [1, 3, H, W], values 0 to 255, 512x256 in the trial run",
+        "Kind image",
+        "Output 'result' float32 [1, 3, H, W], values 0 to 255, 512x256 in the trial run",
     }
 
 
