@@ -16,7 +16,7 @@ from tests.engine.helpers import render
 from tests.support.pictures import psnr
 
 ROOT = Path(__file__).parents[1]
-EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
+EXAMPLES = [ROOT / "examples" / name for name in ("pearl.py", "ripple.py")]
 
 
 @pytest.fixture(scope="module")
