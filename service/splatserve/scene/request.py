@@ -160,8 +160,7 @@ class Output:
         for name in PLANE_NAMES:
             if (form := getattr(self, name)) is not False:
                 settle(self, name, Form.RAW if form is True else member(form, Form, name))
-        if self.depth_scale is not Output.depth_scale:
-            settle(self, "depth_scale", positive(self.depth_scale, "depth_scale"))
+        settle(self, "depth_scale", positive(self.depth_scale, "depth_scale"))
         if self.depth_range is not None:
             settle(self, "depth_range", _checked_depth_range(self.depth_range))
         if (model := self.postprocess) is not None and not (isinstance(model, str) and model):

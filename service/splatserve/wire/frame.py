@@ -58,13 +58,12 @@ def read_output(message: frame_pb2.Output) -> Output:
 
 
 def write_output(output: Output) -> frame_pb2.Output:
-    """Leaves out defaults that a plain request would pay to have read and checked."""
     message = frame_pb2.Output(
         encoding=_ENCODINGS[output.encoding],
         quality=output.quality,
-        color=None if output.color else False,
+        color=output.color,
         transparent=output.transparent,
-        depth_scale=None if output.depth_scale == Output.depth_scale else output.depth_scale,
+        depth_scale=output.depth_scale,
         depth_range=output.depth_range,
         postprocess=output.postprocess or "",
     )
