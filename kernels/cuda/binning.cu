@@ -94,8 +94,9 @@ extern "C" __global__ void __launch_bounds__(kThreads)
       const TileBox box = clipped(boxes[slots[i]], band);
       const u32 offset = candidate - first_candidates[splat], width = box.right - box.left;
       const u32 column = box.left + offset % width, row = box.top + offset / width;
+      const SplatRecord record = records[slots[i]];  // a copy of one member would load by the word
       const u32 patches = cell_mask<kPatchSize, kPatchesAcross, kPatchesDown>(
-          records[slots[i]].footprint, column * kTileWidth, row * kTileHeight);
+          record.footprint, column * kTileWidth, row * kTileHeight);
       keys[i] = patches << kTileBits | (row * tiles_across(*frame) + column);
       own_pairs += patches != 0;
     }

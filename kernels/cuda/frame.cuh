@@ -22,6 +22,7 @@ struct __align__(16) SplatRecord {
   Footprint<float> footprint;
   Vec3<float> color;
   float depth;
+  u32 padding[2];  // written too: a memory sector that is only partly written must also be read
 };
 
 // A rectangle of tiles; the right and bottom edges lie outside it.

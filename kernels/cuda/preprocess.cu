@@ -61,7 +61,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     if (seen) {
       const Shade<float> shaded = shade<SH_DEGREE>(color_row, position_of(geometry_row), instance);
       if (shaded.valid) {
-        records[slot] = {splat.footprint, shaded.color, splat.depth};
+        records[slot] = {splat.footprint, shaded.color, splat.depth, {}};
         boxes[slot] = tiles_under(pixels);
         if (SURFACES) {
           surfaces[slot] = {normal_of(geometry_row, instance), static_cast<float>(instance.id)};

@@ -46,15 +46,24 @@ SPLAT_FN void load_row(const Element* __restrict__ array, u32 index, bool wants,
     const int warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
     const uint4* pieces = reinterpret_cast<const uint4*>(source - lane);
     const u32 wanted_rows = __ballot_sync(kFullWarp, wants);
+
+    // All loads come before the first store, so that the warp waits for memory only once.
+    constexpr int kRounds = (kPieces + kWarpSize - 1) / kWarpSize;
+    uint4 own[kRounds] = {};
+    SPLAT_UNROLL
+    for (int round = 0; round < kRounds; ++round) {
+      const int piece = round * kWarpSize + lane;
+      const int first_row = 16 * piece / OwnRow::kBytes;
+      const int last_row = (16 * piece + 15) / OwnRow::kBytes;
+      if (piece < kPieces && (wanted_rows >> first_row << (31 - (last_row - first_row)))) {
+        own[round] = pieces[piece];
+      }
+    }
     __syncwarp();  // An earlier call may still be reading the staged rows.
     SPLAT_UNROLL
-    for (int first = 0; first < kPieces; first += kWarpSize) {
-      const int piece = first + lane;
-      if (piece >= kPieces) break;
-      const int first_row = 16 * piece / OwnRow::kBytes,
-                last_row = (16 * piece + 15) / OwnRow::kBytes;
-      if (wanted_rows >> first_row << (31 - (last_row - first_row)))
-        staged[warp][piece] = pieces[piece];
+    for (int round = 0; round < kRounds; ++round) {
+      const int piece = round * kWarpSize + lane;
+      if (piece < kPieces) staged[warp][piece] = own[round];
     }
     __syncwarp();  // The rows are staged.
     source = reinterpret_cast<const OwnRow*>(staged[warp]) + lane;
