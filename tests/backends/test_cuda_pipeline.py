@@ -56,9 +56,45 @@ def test_a_device_that_cannot_capture_launches_plainly_and_says_so(monkeypatch, 
     monkeypatch.setattr(device, "capture", refuse)
     backend = CudaBackend(device)
     batches = [FinalBatch(draws_of(backend, random_splats(200, seed=0)))]
-    frames = {backend.render(VIEW, RenderOptions(), batches).color.tobytes() for _ in range(5)}
+    frames = {backend.render(VIEW, RenderOptions(), batches).color.tobytes() for _ in range(8)}
     assert len(frames) == 1
     assert caplog.text.count("no graphs here") == 1
+
+
+def test_one_spoilt_capture_is_tried_again(monkeypatch):
+    device = EmulatedDevice()
+
+    def refuse_once(_):
+        monkeypatch.undo()
+        raise RuntimeError("another thread waited for the device")
+
+    monkeypatch.setattr(device, "capture", refuse_once)
+    backend = CudaBackend(device)
+    batches = [FinalBatch(draws_of(backend, random_splats(200, seed=0)))]
+    for _ in range(4):
+        backend.render(VIEW, RenderOptions(), batches)
+    assert any(operation.replayed for operation in device.log)
+
+
+def test_graphs_let_go_of_a_buffer_before_a_larger_one_is_allocated(monkeypatch):
+    device, records, alive_at_growth = EmulatedDevice(), [], []
+    allocate = device.empty
+
+    def tracked(shape, dtype):
+        array = allocate(shape, dtype)
+        if array.dtype == layout.SPLAT_RECORD and array.size:
+            alive_at_growth.extend(each() is not None for each in records)
+            records.append(weakref.ref(array.owner))
+        return array
+
+    monkeypatch.setattr(device, "empty", tracked)
+    backend = CudaBackend(device)
+    small, large = (FinalBatch(draws_of(backend, random_splats(n, seed=0))) for n in (100, 300))
+    before = [backend.render(VIEW, RenderOptions(), [small]).color for _ in range(3)]
+    assert any(operation.replayed for operation in device.log)
+    backend.render(VIEW, RenderOptions(), [large])
+    assert alive_at_growth == [False]
+    assert np.array_equal(backend.render(VIEW, RenderOptions(), [small]).color, before[0])
 
 
 def test_a_captured_frame_keeps_no_model_in_memory():

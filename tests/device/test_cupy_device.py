@@ -5,8 +5,10 @@ the right name, count and types, and the `driverless` device treats that ending 
 """
 
 import contextlib
+import gc
 import sys
 import threading
+import weakref
 from types import SimpleNamespace
 from unittest import mock
 
@@ -138,6 +140,37 @@ def test_pinned_memory_is_reused_only_after_its_copy_has_finished(driverless):
     assert len(pending) == 3
     device.synchronize()
     assert device.download(array).ctypes.data in pending
+
+
+def test_a_dropped_download_aside_keeps_its_pinned_memory_until_it_has_finished(driverless):
+    device, _ = driverless
+    event = device._side_stream.record.return_value
+    array = device.empty((100,), np.uint8)
+    event.done = False
+    address = device.download_aside([array]).arrays[0].ctypes.data
+    device.synchronize()
+    other = device.download(array)
+    assert other.ctypes.data != address
+    event.done = True
+    device.synchronize()
+    assert device.download(array).ctypes.data == address
+
+
+def test_a_huge_download_keeps_its_pages_exactly_as_long_as_its_array(driverless, monkeypatch):
+    device, _ = driverless
+    monkeypatch.setattr("splatserve.device.cupy_device._MOST_POOLED_BYTES", 1000)
+    result = device.download(device.empty((2000,), np.uint8))
+    device.synchronize()
+    block = result.base
+    while isinstance(block, np.ndarray):
+        block = block.base
+    pages = weakref.ref(block.obj.mem.mem.memory)
+    del block
+    gc.collect()
+    assert pages() is not None
+    del result
+    gc.collect()
+    assert pages() is None
 
 
 def test_cupy_accepts_every_kind_of_kernel_argument(driverless):

@@ -70,9 +70,9 @@ class CupyDevice:
         self.multiprocessors: int = properties["multiProcessorCount"]
         self.stream: int = self._stream.ptr
         self._pinned_pool = self._cuda.PinnedMemoryPool()
-        self._largest_pinned_bytes = 0
         self._lock = threading.Lock()
         self._in_flight: list[NDArray[Any]] = []  # Host memory that queued copies still use.
+        self._in_flight_aside: list[tuple[Any, object]] = []  # The same, with the closing event.
         self._recording = _Recording()
         self._kernels: dict[tuple[str, str, tuple[str, ...]], object] = {}
 
@@ -117,6 +117,8 @@ class CupyDevice:
                     host.ctypes.data, source.pointer, host.nbytes, kind, stream.ptr
                 )
             stop = stream.record(self._cuda.Event())
+        with self._lock:  # The caller may drop the download without waiting for it.
+            self._in_flight_aside.append((stop, staged))
 
         def wait(_alive: object = sources) -> float:
             with self._calling():
@@ -145,11 +147,9 @@ class CupyDevice:
             finishing, self._in_flight = self._in_flight, []
         with self._calling() as stream:
             stream.synchronize()
+            with self._lock:
+                self._in_flight_aside = [each for each in self._in_flight_aside if not each[0].done]
         finishing.clear()
-        # The pool never shrinks by itself, and one huge frame must not keep its pages locked.
-        if self._largest_pinned_bytes > _MOST_POOLED_BYTES:
-            self._pinned_pool.free_all_blocks()
-            self._largest_pinned_bytes = 0
 
     def mark(self) -> object:
         with self._calling() as stream:
@@ -199,9 +199,10 @@ class CupyDevice:
         return replay
 
     def _pinned(self, nbytes: int) -> NDArray[np.uint8]:
-        self._largest_pinned_bytes = max(self._largest_pinned_bytes, nbytes)
+        # A pool never shrinks, and a huge frame must not keep its pages locked: it gets its own.
+        pool = self._pinned_pool if nbytes <= _MOST_POOLED_BYTES else self._cuda.PinnedMemoryPool()
         with self._calling():
-            return np.frombuffer(self._pinned_pool.malloc(max(1, nbytes)), np.uint8)[:nbytes]
+            return np.frombuffer(pool.malloc(max(1, nbytes)), np.uint8)[:nbytes]
 
     def _transfer(self, array: DeviceArray, host: NDArray[np.uint8], *, upload: bool) -> None:
         if upload:

@@ -1,5 +1,6 @@
 """The host side of kernels/cuda/binning.cu: from filled slots to each tile's list."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +40,14 @@ class _PairScratch:
 class Binning:
     """Pair buffers take 21 bytes for each pair of capacity, the sort's scratch included."""
 
-    def __init__(self, device: CudaDevice, frame: DeviceArray, status: DeviceArray) -> None:
+    def __init__(
+        self,
+        device: CudaDevice,
+        frame: DeviceArray,
+        status: DeviceArray,
+        before_replacing: Callable[[], None],
+    ) -> None:
+        self._before_replacing = before_replacing
         self._device, self._frame, self._status = device, frame, status
         self._count, self._emit, self._find_ranges, self._schedule_tiles = (
             device.kernel("binning.cu", name, {})
@@ -50,19 +58,18 @@ class Binning:
         self._splats, self._pairs = _SplatScratch(device, 0), _PairScratch(device, 0)
         self._ranges = device.empty((0,), layout.TILE_RANGE)
         self._schedule = device.empty((0,), np.uint32)
-        self.generation = 0  # counts the times that a buffer was replaced
 
     @property
     def pair_capacity(self) -> int:
         return self._pairs.capacity
 
     def reserve(self, slots: int, tiles: int) -> None:
-        self._depth_sort.reserve(slots)
         if slots > self._splats.capacity:
-            self.generation += 1
+            self._before_replacing()
             self._splats = _SplatScratch(self._device, slots)
+        self._depth_sort.reserve(slots)
         if tiles > self._ranges.size:
-            self.generation += 1
+            self._before_replacing()
             self._schedule = self._device.empty((tiles,), np.uint32)
             self._ranges = self._device.empty((tiles,), layout.TILE_RANGE)
         # A pair per slot whatever the budget: then a band of one tile always fits.
@@ -81,7 +88,7 @@ class Binning:
                 capacity = max(capacity // 2, least)
 
     def _replace_pairs(self, capacity: int) -> None:
-        self.generation += 1
+        self._before_replacing()
         self._pairs = _PairScratch(self._device, 0)  # frees the old buffers first
         self._tile_sort = RadixSort(self._device)
         self._tile_sort.reserve(capacity)

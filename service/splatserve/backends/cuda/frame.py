@@ -42,10 +42,10 @@ class FrameRenderer:
         self._status = device.empty((1,), layout.FRAME_STATUS)
         self._read_clock = device.kernel("clock.cu", "read_clock", {})
         self._images = Images(device)
-        self._preprocess = Preprocess(device, self._params, self._status)
-        self._binning = Binning(device, self._params, self._status)
+        # Graphs hold their buffers' addresses and memory, so they go before a buffer is replaced.
         self._replays = Replays(device)
-        self._generations = 0, 0
+        self._preprocess = Preprocess(device, self._params, self._status, self._replays.clear)
+        self._binning = Binning(device, self._params, self._status, self._replays.clear)
 
     def render(
         self, view: View, options: RenderOptions, batches: Iterable[Sequence[Draw]], plan: FramePlan
@@ -59,7 +59,7 @@ class FrameRenderer:
         # Only the device knows whether the pairs fit, so draw as if they do, and check afterwards.
         self._binning.reserve(shape.slot_count, shape.whole.tiles)
         key = shape, self._preprocess.surfaces is None
-        self._current_replays().queue(key, lambda: self._queue_frame(shape))
+        self._replays.queue(key, lambda: self._queue_frame(shape))
         status = self._read_status()
         times = clock.totals_ms()
         _add_times(times, status, layout.STAGES)
@@ -107,13 +107,6 @@ class FrameRenderer:
         rasterize = device.kernel("rasterize.cu", "rasterize", features)
         whole = Band.covering(view.width, view.height)
         return _Shape(last_launches, preprocess.slot_count, whole, rasterize)
-
-    def _current_replays(self) -> Replays:
-        """Graphs hold addresses, so they go when a buffer is replaced."""
-        generations = self._preprocess.generation, self._binning.generation
-        if generations != self._generations:
-            self._replays, self._generations = Replays(self._device), generations
-        return self._replays
 
     def _queue_frame(self, shape: _Shape) -> None:
         self._start_of("preprocess")

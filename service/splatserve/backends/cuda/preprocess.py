@@ -1,7 +1,7 @@
 """The host side of kernels/cuda/preprocess.cu, and the frame-wide arrays that it fills."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -71,12 +71,18 @@ def preprocess_kernel(
 
 
 class Preprocess:
-    def __init__(self, device: CudaDevice, frame: DeviceArray, status: DeviceArray) -> None:
+    def __init__(
+        self,
+        device: CudaDevice,
+        frame: DeviceArray,
+        status: DeviceArray,
+        before_replacing: Callable[[], None],
+    ) -> None:
+        self._before_replacing = before_replacing
         self._device, self._frame, self._status = device, frame, status
         self._instances = device.empty((0,), params.INSTANCE_PARAMS)
         types = (np.uint32, layout.SPLAT_RECORD, layout.TILE_BOX, layout.SURFACE)
         self._arrays = [device.empty((0,), dtype) for dtype in types]
-        self.generation = 0  # counts the times that a buffer was replaced
         self.begin(params.LensCode.PINHOLE, surfaces=False)
 
     @property
@@ -96,7 +102,7 @@ class Preprocess:
         device = self._device
         self._reserve(self.slot_count + sum(draw.splats.capacity for draw in draws))
         if len(table) > self._instances.size:
-            self.generation += 1
+            self._before_replacing()
             self._instances = device.empty(table.shape, table.dtype)
         device.upload(self._instances.rows(0, len(table)), table)
 
@@ -137,7 +143,7 @@ class Preprocess:
         for index in range(len(Slots._fields) + self._with_surfaces):
             if needed <= arrays[index].size:
                 continue
-            self.generation += 1
+            self._before_replacing()
             dtype = arrays[index].dtype
             if filled == 0:
                 arrays[index] = device.empty((0,), dtype)

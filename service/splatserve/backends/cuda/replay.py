@@ -7,6 +7,8 @@ from collections.abc import Callable, Hashable
 from splatserve.device.interface import CudaDevice, DeviceLostError
 
 _MOST_KEPT = 16
+# A thread that waits for the whole device, as loading a model may, spoils a capture under way.
+_MOST_FAILURES_IN_A_ROW = 3
 
 _log = logging.getLogger(__name__)
 
@@ -17,13 +19,16 @@ class Replays:
     def __init__(self, device: CudaDevice) -> None:
         self._device = device
         self._graphs: OrderedDict[Hashable, Work | None] = OrderedDict()  # None: seen only once
-        self._capturing_works = True
+        self._failures = 0
+
+    def clear(self) -> None:
+        self._graphs.clear()
 
     def queue(self, key: Hashable, work: Work) -> None:
         """`key` must settle every kernel, grid, address and argument that `work` launches with."""
         graphs = self._graphs
         # Capturing costs more than launching, so only what comes a second time is captured.
-        if key in graphs and graphs[key] is None and self._capturing_works:
+        if key in graphs and graphs[key] is None and self._failures < _MOST_FAILURES_IN_A_ROW:
             graphs[key] = self._capture(work)
         replay = graphs.setdefault(key, None)
         graphs.move_to_end(key)
@@ -33,12 +38,15 @@ class Replays:
 
     def _capture(self, work: Work) -> Work | None:
         try:
-            return self._device.capture(work)
+            replay = self._device.capture(work)
         except (DeviceLostError, MemoryError):
             raise
         except RuntimeError as error:  # the base of CuPy's errors
-            _log.warning(
-                "Kernels are launched one by one, as a graph cannot be captured: %s", error
-            )
-            self._capturing_works = False
+            self._failures += 1
+            if self._failures == _MOST_FAILURES_IN_A_ROW:
+                _log.warning(
+                    "Kernels are launched one by one, as a graph cannot be captured: %s", error
+                )
             return None
+        self._failures = 0
+        return replay
