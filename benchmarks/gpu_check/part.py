@@ -1,0 +1,50 @@
+"""What the parts of the check share. A part prints its findings, and raises if it finds a fault."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+from splatserve.device.cupy_device import CupyDevice
+from splatserve.device.interface import CudaDevice
+from splatserve.scene.errors import UnavailableError
+
+
+class SkippedError(Exception):
+    """The machine lacks what the message names."""
+
+
+def open_device(emulate: bool) -> CudaDevice:
+    if emulate:
+        from tests.emulator import EmulatedDevice
+
+        return EmulatedDevice()
+    try:
+        return CupyDevice()
+    except UnavailableError as error:
+        raise SkippedError(f"no GPU: {error}") from error
+
+
+def device_ms(
+    device: CudaDevice, work: Callable[[], object], repeats: int, prepare: Callable[[], object]
+) -> float:
+    """The median time of `work` by the device's clock, after one run to warm up."""
+    marks = []
+    for _ in range(1 + repeats):
+        prepare()
+        start = device.mark()
+        work()
+        marks.append((start, device.mark()))
+    device.synchronize()
+    return statistics.median(device.elapsed_ms(*each) for each in marks[1:])
+
+
+def wall_ms(work: Callable[[int], object], wait: Callable[[], object], repeats: int) -> float:
+    """The mean time of steps of `work` that are queued back to back, after a few to warm up."""
+    for step in range(4):
+        work(step)
+    wait()
+    started = time.perf_counter()
+    for step in range(repeats):
+        work(step)
+    wait()
+    return 1000 * (time.perf_counter() - started) / repeats
