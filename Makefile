@@ -1,5 +1,5 @@
 # Needs Python 3.11 or later and a C++ compiler; `lint` also needs Node.js, for buf.
-# Each target first installs what it uses into .venv.
+# Each target but `gpu-check` first installs what it uses into .venv.
 
 PYTHON ?= python3
 BUF ?= npx --yes @bufbuild/buf@1.76.0
@@ -11,10 +11,11 @@ PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
 STAMPS := .venv/stamps
 NATIVE_SOURCES = $(shell find kernels tests -type f | grep -E '\.(cpp|h|hpp|cu|cuh)$$')
 
-.PHONY: help demo test lint format stubs check-kernels check-package clean
+.PHONY: help demo test lint format stubs check-kernels check-package gpu-check clean
+.PHONY: pins check-images check-manifests
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
 
 demo: $(STAMPS)/package ## Stream the built-in generator over gRPC and save demo.webp
 	$(BIN)/splatserve demo -o demo.webp
@@ -44,6 +45,22 @@ check-kernels: $(STAMPS)/package $(STAMPS)/group-test ## Compile every CUDA spec
 
 check-package: $(STAMPS)/group-package ## Run the demo from a wheel, and from a git install of HEAD
 	$(BIN)/python scripts/check_package.py
+
+# Installs nothing: it uses a PYTHON that was named, else .venv if there is one, else python3.
+gpu-check: ## Test and time the CUDA back end; GPU_CHECK_ARGS=--emulate needs no GPU
+	PYTHONPATH=service $(or $(if $(filter file,$(origin PYTHON)),$(wildcard $(BIN)/python)),$(PYTHON)) \
+	  -m benchmarks.gpu_check $(GPU_CHECK_ARGS)
+
+pins: $(STAMPS)/group-pins ## Update the images' pins; PINS_ARGS=--upgrade takes the newest
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate $(PINS_ARGS) \
+	  --extra cuda --extra video --custom-compile-command 'make pins' \
+	  --output-file deploy/constraints.txt pyproject.toml deploy/build-tools.in
+
+check-images: $(STAMPS)/package ## Build the images of HEAD with buildah, and try them
+	$(BIN)/python scripts/check_images.py $(IMAGES_ARGS)
+
+check-manifests: ## Apply deploy/ to a kube-apiserver on loopback
+	$(PYTHON) scripts/check_manifests.py
 
 clean: ## Remove .venv, build products and caches
 	rm -rf .venv build dist demo.webp .hypothesis .*_cache

@@ -1,42 +1,73 @@
-# Serves the demo and the models in ./models. Both services use one port, so run one at a time.
+# Serves the demo and the models in ./models. The three share their ports, so run one at a time.
 #
-#   docker compose up        on the CPU
-#   docker compose up gpu    on an NVIDIA GPU; needs the NVIDIA Container Toolkit
+#   docker compose up                      on the CPU
+#   docker compose --profile gpu up        on an NVIDIA GPU; needs the NVIDIA Container Toolkit
+#   docker compose --profile cluster up    three replicas on the CPU, behind HAProxy
 
 name: splatserve
 
+# Only this machine can reach these by default. Read docs/security.md before you change that.
+x-ports: &ports
+  - "${SPLATSERVE_BIND:-127.0.0.1}:${SPLATSERVE_PORT:-50051}:50051"
+  - "127.0.0.1:${SPLATSERVE_HTTP_PORT:-8080}:8080" # probes and metrics
+
+x-confined: &confined
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  restart: unless-stopped
+
+x-build: &build
+  context: .
+  target: cpu
+  args: [BASE_IMAGE, EXTRAS] # passed on where they are set
+
 x-server: &server
-  ports:
-    # Only this machine can reach these by default. Read docs/security.md before you change that.
-    - "${SPLATSERVE_BIND:-127.0.0.1}:${SPLATSERVE_PORT:-50051}:50051"
-    - "127.0.0.1:${SPLATSERVE_HTTP_PORT:-8080}:8080" # probes and metrics
+  <<: *confined
+  build: *build
   environment: # passed on where they are set
     - SPLATSERVE_RENDER_TOKENS
     - SPLATSERVE_MANAGE_TOKENS
+    - SPLATSERVE_MODEL_MEMORY_MB
     - SPLATSERVE_LOG_FORMAT
     - SPLATSERVE_LOG_LEVEL
   volumes:
     - ./models:/models:ro
-    - home:/home/splatserve # keeps the compiled kernels
-  read_only: true
+    - caches:/home/splatserve
   tmpfs: [/tmp]
-  cap_drop: [ALL]
-  restart: unless-stopped
 
 services:
   cpu:
     <<: *server
-    build: { context: ., target: cpu }
+    profiles: ["", cpu] # the empty one is active when no other is
+    ports: *ports
 
   gpu:
     <<: *server
-    build: { context: ., target: cuda }
     profiles: [gpu]
+    ports: *ports
+    build: { <<: *build, target: cuda }
     deploy:
       resources:
         reservations:
           devices:
             - { driver: nvidia, count: 1, capabilities: [gpu] }
 
+  replica:
+    <<: *server
+    profiles: [cluster]
+    deploy:
+      replicas: ${SPLATSERVE_REPLICAS:-3}
+
+  proxy:
+    <<: *confined
+    profiles: [cluster]
+    ports: *ports
+    image: haproxy:2.6
+    volumes:
+      - ./deploy/haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro
+    depends_on:
+      replica: { condition: service_healthy }
+
 volumes:
-  home:
+  caches:

@@ -1,0 +1,22 @@
+# kubectl apply -k deploy; docs/deployment.md lists what the cluster must have first.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+
+resources:
+  - kubernetes/models.yaml
+  - kubernetes/replicas.yaml
+  - kubernetes/autoscaler.yaml
+  - kubernetes/proxy.yaml
+
+labels:
+  - pairs: { app.kubernetes.io/name: splatserve }
+    includeSelectors: true
+
+configMapGenerator:
+  - name: splatserve-proxy
+    files: [haproxy.cfg]
+
+images:
+  - name: splatserve
+    newName: registry.example/splatserve # where you pushed the CUDA image
+    newTag: cuda
