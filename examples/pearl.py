@@ -14,7 +14,7 @@ COUNT = 30_000
 # `camera` is model-to-camera transposed: a point p becomes p @ rotation + translation. The eye is
 # the point that becomes 0, which is -translation @ rotation.T.
 MODEL = f"""
-<ir_version: 8, opset_import: ["": 18]>
+<ir_version: 8, opset_import: ["": 18], metadata_props: ["culls": "false"]>
 pearl (float[4, 4] camera) => (float[{COUNT}, 10] gaussian, float[{COUNT}, 3] color_rgb)
 <int64[2] corner = {{0, 0}}, int64[2] rotation_end = {{3, 3}},
  int64[2] last_row = {{3, 0}}, int64[2] translation_end = {{4, 3}}, int64[1] xyz = {{1}}> {{

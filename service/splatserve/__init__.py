@@ -38,6 +38,7 @@ __all__ = [
     "LiveStream",
     "ModelError",
     "ModelInfo",
+    "ModelKind",
     "ModelNotFoundError",
     "ModelState",
     "ModelStatus",
@@ -71,7 +72,7 @@ _LAZY_NAMES = {
     "generators.splat_arrays": ("SplatArrays",),
     "scene.camera": ("Camera",),
     "scene.frame": ("Frame", "FrameStats", "Image", "PixelFormat"),
-    "scene.info": ("Bounds", "ModelInfo", "ModelState", "ModelStatus", "ServerInfo"),
+    "scene.info": ("Bounds", "ModelInfo", "ModelKind", "ModelState", "ModelStatus", "ServerInfo"),
     "scene.lens": ("Lens",),
     "scene.live": ("LiveFrame",),
     "scene.occluder": ("Occluder",),
@@ -88,7 +89,14 @@ if TYPE_CHECKING:
     from splatserve.generators.splat_arrays import SplatArrays
     from splatserve.scene.camera import Camera
     from splatserve.scene.frame import Frame, FrameStats, Image, PixelFormat
-    from splatserve.scene.info import Bounds, ModelInfo, ModelState, ModelStatus, ServerInfo
+    from splatserve.scene.info import (
+        Bounds,
+        ModelInfo,
+        ModelKind,
+        ModelState,
+        ModelStatus,
+        ServerInfo,
+    )
     from splatserve.scene.lens import Lens
     from splatserve.scene.live import LiveFrame
     from splatserve.scene.occluder import Occluder

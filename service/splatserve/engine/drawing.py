@@ -153,7 +153,7 @@ def _batches(
     for index, instance in enumerate(instances):
         model = models[instance.model]
         if (generator := model.generator) is not None:
-            time_seconds = instance.local_time_seconds(request.shot.time_seconds)
+            time_seconds = instance.time_offset_seconds + instance.speed * request.shot.time_seconds
             feeds = generator.feeds(
                 Situation(view, instance.model_to_world, options.near, options.far, time_seconds)
             )

@@ -60,9 +60,6 @@ class Instance:
         if self.crop is not None:
             settle(self, "crop", _checked_crop(self.crop))
 
-    def local_time_seconds(self, time_seconds: float) -> float:
-        return self.time_offset_seconds + self.speed * time_seconds
-
 
 def _checked_crop(crop: object) -> Bounds:
     if not isinstance(crop, Bounds):
