@@ -107,4 +107,5 @@ def _report(verb: str, info: "ModelInfo") -> None:
 
 def _summary(info: "ModelInfo") -> str:
     version = f"version {info.version}, " if info.version else ""
-    return f"{version}{info.format}, {info.splats:,} splats, {info.memory_bytes / 1e6:,.1f} MB"
+    contents = "an image model" if info.kind == "image" else f"{info.splats:,} splats"
+    return f"{version}{info.format}, {contents}, {info.memory_bytes / 1e6:,.1f} MB"
