@@ -11,10 +11,14 @@ import typer
 from splatserve.cli.app import app
 from splatserve.cli.engine_options import EngineFlags
 from splatserve.cli.flags import bind_environment
+from splatserve.cli.output_options import PlaneForm
 from splatserve.cli.serve import serve
 from splatserve.cli.server_options import RepositoryFlags, SecurityFlags, ServerFlags
+from splatserve.cli.shot_options import LensName
 from splatserve.engine.config import EngineConfig
 from splatserve.engine.repository_config import RepositoryConfig
+from splatserve.scene.lens import Lens
+from splatserve.scene.request import Form
 from splatserve.server.config import ServerConfig
 from splatserve.server.security import SecurityConfig
 from tests.support.serving import run_cli, running_server
@@ -52,6 +56,16 @@ def test_every_field_of_a_config_has_a_documented_flag(program):
         for name in names - {"repository", "security"}
     }
     assert not [flag for flag in flags if f"`{flag}" not in PAGE.read_text()]
+
+
+def test_every_flag_of_render_bench_and_export_is_documented(program):
+    options = [x for name in ("render", "bench", "export") for x in program.commands[name].params]
+    flags = {option.opts[0] for option in options if option.param_type_name == "option"}
+    assert not [flag for flag in flags if f"`{flag}" not in PAGE.read_text()]
+
+
+def test_repeated_choices_are_the_requests():
+    assert (list(LensName), list(PlaneForm)) == (list(Lens), list(Form))
 
 
 def test_every_flag_has_a_variable_of_its_name(program):

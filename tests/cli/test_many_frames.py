@@ -7,10 +7,6 @@ import av
 import numpy as np
 import PIL.Image
 
-from splatserve import Instance, Output, RenderOptions, Scene, Shot
-from splatserve.cli.renderers import RemoteRenderer
-from splatserve.scene import limits
-from splatserve.scene.camera import Camera
 from splatserve.scene.lens import Lens
 from tests.formats.cameras import writers
 from tests.formats.cameras.writers import VIEW, posed
@@ -56,14 +52,6 @@ def test_an_orbit_on_a_server_becomes_an_mp4(server, tmp_path):
         frames = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
     closest = [np.argmax([psnr(frame, still) for still in stills]) for frame in frames]
     assert closest == list(range(8))
-
-
-def test_a_sequence_may_be_longer_than_one_request(client, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_SHOTS", 4)
-    monkeypatch.setattr("splatserve.cli.renderers._SHOTS_PER_REQUEST", 4)
-    renderer = RemoteRenderer(client, Scene([Instance("cloud")]), RenderOptions())
-    shots = (Shot(Camera(width=8, height=8), index) for index in range(9))
-    assert [frame.time_seconds for frame in renderer.frames(shots, Output())] == list(range(9))
 
 
 def test_a_terminal_gets_a_progress_bar(server, tmp_path):

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from splatserve.cli.shot_options import ShotFlags
+from splatserve.cli.shot_options import LensName, ShotFlags
 from splatserve.cli.shots import plan_shots
 from splatserve.cli.sinks.choice import choose_sink
 from splatserve.scene.camera import Camera
@@ -20,7 +20,7 @@ VIEWS = {"a": VIEW, "b": VIEW, "c": replace(VIEW, width=60)}
 
 
 def shots(**flags):
-    return plan_shots(ShotFlags(**flags)).shots(lambda: [MODEL])
+    return plan_shots(ShotFlags(**flags)).shots(lambda: (MODEL.bounds, MODEL.up))
 
 
 @pytest.mark.parametrize(
@@ -72,6 +72,8 @@ def test_shots_are_made_only_when_they_are_needed():
         ({"views": [":2"], "fps": 60}, "a.gif", "--fps: must be from 0.01 to 50"),
         ({"camera": None, "views": ["0"]}, "a.png", "--view: .* add --camera"),
         ({"time": "1:2:3"}, "a.png", "--time: must be SECONDS or START:END"),
+        ({"distortion": "0.1"}, "a/", "--distortion: a pinhole takes k1 k2 p1 p2"),
+        ({"lens": LensName.EQUIRECTANGULAR, "fov_y_degrees": 9}, "a/", "--fov-y-degrees: an equi"),
         ({"scale": 0}, "a.png", "--scale: must be greater than 0"),
         ({"scale": 1000}, "a.png", "smaller --scale"),
         ({}, "cameras.json/", "a file, not a folder"),

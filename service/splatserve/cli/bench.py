@@ -42,6 +42,7 @@ def bench(
     engine_flags: EngineFlags,
 ) -> None:
     """Measure stage times, frame rate and memory. The camera sways, so no frame repeats."""
+    from splatserve.cli.scenes import subject_of
     from splatserve.cli.shots import plan_shots
     from splatserve.engine.benchmark import run_benchmark
     from splatserve.engine.engine import Engine
@@ -56,8 +57,9 @@ def bench(
     names, paths = local_models(models)
     config = engine_flags.config()
     with Engine(paths, backend=backend.value, threads=threads, config=config) as engine:
-        (shot,) = plan.shots(lambda: [engine.describe(name).result() for name in names])
-        request = FrameRequest(Scene([Instance(name) for name in names]), shot, output)
+        scene = Scene([Instance(name) for name in names])
+        (shot,) = plan.shots(lambda: subject_of(scene, lambda name: engine.describe(name).result()))
+        request = FrameRequest(scene, shot, output)
         result = run_benchmark(engine, request, frames)
 
     _print(result)

@@ -1,17 +1,16 @@
 """`splatserve demo`."""
 
-import io
 import statistics
-import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from splatserve.cli.engine_options import EngineFlags
 from splatserve.cli.options import DEMO_MODEL, Backend, BackendOption, blamed_on, parse_size
-from splatserve.cli.output import backend_fields, output_format, print_fields, shown, write_file
+from splatserve.cli.output import backend_fields, output_format, print_fields, shown
+from splatserve.cli.progress import progress_bar
 
 if TYPE_CHECKING:
     from splatserve.scene.frame import Frame
@@ -21,10 +20,7 @@ _LOOP_SECONDS = 4.0  # the generator's period
 # Closer than automatic framing, since the model is round and leaves its box's corners empty.
 _EYE, _TARGET = (1.35, -0.95, -2.35), (0.0, 0.0, 0.0)
 _MOST_FRAMES = 200  # GIF players slow down anything over 50 frames a second
-_PILLOW_OPTIONS_BY_SUFFIX: dict[str, dict[str, Any]] = {
-    ".webp": {"format": "WEBP", "quality": 85},
-    ".gif": {"format": "GIF"},
-}
+_WEBP_QUALITY = 85
 _STAGES = ("inference", "preprocess", "sort", "rasterize", "download", "encode")
 
 
@@ -51,11 +47,11 @@ def demo(
     from splatserve.scene.request import Encoding, Output, Shot
     from splatserve.server.lifecycle import serving_in_background
 
-    pillow_options = output_format(path, _PILLOW_OPTIONS_BY_SUFFIX)
+    is_webp = output_format(path, {".webp": True, ".gif": False})
     with blamed_on("--size"):
         width, height = parse_size(size)
         camera = Camera(width=width, height=height, eye=_EYE, target=_TARGET)
-        if pillow_options["format"] == "WEBP":
+        if is_webp:
             check_encodable(Output(Encoding.WEBP), width, height)
 
     config = engine_flags.config()
@@ -77,7 +73,7 @@ def demo(
         f"{len(frames) / seconds:.1f} fps. Median stage times:"
     )
     print_fields({f"  {stage}": f"{_median_ms(frames, stage):7.2f} ms" for stage in _STAGES})
-    write_file(path, _animation(frames, pillow_options))
+    _save(frames, path)
     typer.echo(f"\nSaved {shown(path)}")
 
 
@@ -87,30 +83,30 @@ def _stream(address: str, shots: list["Shot"]) -> tuple[list["Frame"], float]:
 
     with Client(address) as client:
         client.render(DEMO_MODEL, shots[0].camera)  # connects, compiles and allocates
-        start = time.perf_counter()
-        with typer.progressbar(
-            client.render_sequence(DEMO_MODEL, shots),
-            length=len(shots),
-            file=sys.stderr,
-            hidden=not sys.stderr.isatty(),
-        ) as arriving:
-            frames = list(arriving)
-        return frames, time.perf_counter() - start
+        frames = []
+        with progress_bar(len(shots)) as advance:
+            start = time.perf_counter()
+            for frame in client.render_sequence(DEMO_MODEL, shots):
+                frames.append(frame)
+                advance()
+            return frames, time.perf_counter() - start
 
 
 def _median_ms(frames: list["Frame"], stage: str) -> float:
     return statistics.median(float(getattr(frame.stats, f"{stage}_ms")) for frame in frames)
 
 
-def _animation(frames: list["Frame"], pillow_options: dict[str, Any]) -> bytes:
-    first, *rest = (frame.color.to_pillow() for frame in frames)
-    file = io.BytesIO()
-    first.save(
-        file,
-        save_all=True,
-        append_images=rest,
-        duration=round(1000 * _LOOP_SECONDS / len(frames)),
-        loop=0,
-        **pillow_options,
-    )
-    return file.getvalue()
+def _save(frames: list["Frame"], path: Path) -> None:
+    from splatserve.cli.sinks.animations import gif_sink, webp_sink
+    from splatserve.encoding.images import encode_image
+    from splatserve.scene.request import Encoding, Output
+
+    gif = path.suffix.lower() == ".gif"
+    output = Output(Encoding.RAW if gif else Encoding.WEBP, quality=_WEBP_QUALITY)
+    with (
+        (gif_sink if gif else webp_sink)(path, len(frames) / _LOOP_SECONDS) as add,
+        progress_bar(len(frames)) as advance,
+    ):
+        for frame in frames:
+            add(encode_image(frame.color.to_numpy(), output))
+            advance()

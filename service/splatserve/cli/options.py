@@ -53,6 +53,15 @@ def parse_color(text: str) -> tuple[float, float, float]:
     return red, green, blue
 
 
+def parse_numbers(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, text.split(",")))
+    except ValueError:
+        raise InvalidArgumentError(
+            f"must be numbers with commas between them, not {quoted(text)}"
+        ) from None
+
+
 def local_models(models: Sequence[str]) -> tuple[list[str], list[Path]]:
     """The name of each MODEL argument, and the distinct paths that an engine needs for them."""
     from splatserve.engine.catalog import model_name

@@ -57,7 +57,7 @@ def shown(path: Path) -> str:
 def print_fields(fields: Mapping[str, object]) -> None:
     width = max(map(len, fields))
     for label, value in fields.items():
-        typer.echo(f"{label:<{width}}  {value}")
+        typer.echo(f"{label:<{width}}  {value}".replace("\n", "\n" + " " * (width + 2)))
 
 
 def backend_fields(info: "ServerInfo") -> dict[str, str]:

@@ -1,8 +1,6 @@
 """`splatserve render`."""
 
-import enum
-from contextlib import ExitStack
-from pathlib import Path
+from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,115 +8,112 @@ import typer
 from splatserve.cli.client_options import ClientFlags
 from splatserve.cli.engine_options import EngineFlags
 from splatserve.cli.flags import typed_flags
-from splatserve.cli.options import Backend, BackendOption, blamed_on, local_models, parse_color
+from splatserve.cli.options import Backend, BackendOption
 from splatserve.cli.output import backend_fields, print_fields, shown
+from splatserve.cli.output_options import OutputFlags
 from splatserve.cli.progress import progress_bar
+from splatserve.cli.scene_options import SceneFlags
 from splatserve.cli.shot_options import ShotFlags
 from splatserve.scene.errors import InvalidArgumentError
 
 if TYPE_CHECKING:
+    from splatserve.cli.destinations import Destination
     from splatserve.cli.renderers import Renderer
     from splatserve.scene.frame import Frame
-    from splatserve.scene.request import Scene
-
-
-class FolderFormat(enum.StrEnum):
-    PNG = "png"
-    JPG = "jpg"
-    WEBP = "webp"
-    RAW = "raw"
 
 
 def render(
     models: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(
             metavar="MODEL",
             help="Model paths, or demo; with --server, names of the server's models.",
         ),
-    ],
-    destination: Annotated[
-        str,
-        typer.Option(
-            "--output",
-            "-o",
-            metavar="PATH",
-            help="A picture (.png, .jpg, .webp, .raw), an animation (.webp, .gif, .mp4) "
-            "or a folder/.",
-        ),
-    ],
-    shot_flags: ShotFlags,
-    background: Annotated[
-        str, typer.Option(metavar="R,G,B", help="The colour behind the splats, in 0..1.")
-    ] = "0,0,0",
-    folder_format: Annotated[
-        FolderFormat | None, typer.Option("--format", help="Of a folder's files. Default: png.")
-    ] = None,
-    quality: Annotated[int, typer.Option(min=1, max=100, help="JPEG, WebP or MP4 quality.")] = 90,
-    backend: BackendOption = Backend.AUTO,
-    server: Annotated[
-        str | None,
-        typer.Option(metavar="HOST:PORT", help="Render on this server, not in this process."),
     ] = None,
     *,
+    output_flags: OutputFlags,
+    scene_flags: SceneFlags,
+    shot_flags: ShotFlags,
+    backend: BackendOption = Backend.AUTO,
+    servers: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--server",
+            metavar="HOST:PORT",
+            help="Render on this server or proxy. Repeat it to share frames among replicas.",
+        ),
+    ] = None,
+    calls_per_server: Annotated[
+        int,
+        typer.Option(
+            metavar="N", min=1, max=256, help="Calls at once. For a proxy: twice its replicas."
+        ),
+    ] = 4,
     context: typer.Context,
     client_flags: ClientFlags,
     engine_flags: EngineFlags,
 ) -> None:
     """Render a picture, a camera file's views, an orbit or a time range."""
+    from splatserve.cli.destinations import plan_destinations, saving
+    from splatserve.cli.occluders import plan_occluders
     from splatserve.cli.renderers import LocalRenderer, RemoteRenderer
+    from splatserve.cli.replicas import Replicas
+    from splatserve.cli.scenes import plan_scene, subject_of, with_local_names
     from splatserve.cli.shots import plan_shots
-    from splatserve.cli.sinks.choice import choose_sink
-    from splatserve.scene.request import Output, RenderOptions
 
-    _refuse_idle_flags(context, server, client_flags, engine_flags)
-    with blamed_on("--background"):
-        options = RenderOptions(background=parse_color(background))
-    plan = plan_shots(shot_flags)
-    sink, encoding = choose_sink(destination, plan, folder_format and f".{folder_format}", quality)
+    _refuse_idle_flags(context, bool(servers), client_flags, engine_flags)
+    if output_flags.transparent and (scene_flags.background or scene_flags.occluder_color):
+        flag = "--background" if scene_flags.background else "--occluder-color"
+        raise InvalidArgumentError("would fill what --transparent leaves clear; drop one", flag)
+    file = plan_scene(models or (), scene_flags)
+    plan = plan_shots(shot_flags, file.camera, file.time_seconds)
+    destinations, output = plan_destinations(output_flags, plan)
+    occluded = plan_occluders(scene_flags, plan, output_flags.depth_scale)
 
     renderer: Renderer
-    with sink as add_image, ExitStack() as stack:
-        if server is None:
+    with saving(destinations) as save, ExitStack() as stack:
+        if servers:
+            scene = file.scene
+            replicas = Replicas({x: client_flags.connect(x) for x in servers}, calls_per_server)
+            renderer = RemoteRenderer(stack.enter_context(closing(replicas)), scene, file.options)
+        else:
             from splatserve.engine.engine import Engine
 
-            names, paths = local_models(models)
+            scene, output, paths = with_local_names(file.scene, output, scene_flags.scene)
             engine = Engine(paths, backend=backend.value, config=engine_flags.config())
-            renderer = LocalRenderer(stack.enter_context(engine), _scene(names), options)
-        else:
-            client = stack.enter_context(client_flags.connect(server))
-            renderer = RemoteRenderer(client, _scene(models), options)
+            renderer = LocalRenderer(stack.enter_context(engine), scene, file.options)
         info = renderer.info()
-        shots = plan.shots(renderer.describe_models)
-        with progress_bar(plan.count) as advance:
-            for frame in renderer.frames(shots, Output(encoding, quality=quality)):
-                add_image(frame.color)
+        shots = occluded(plan.shots(lambda: subject_of(scene, renderer.describe)))
+        with progress_bar(plan.count) as advance, closing(renderer.frames(shots, output)) as frames:
+            for frame in frames:
+                save(frame)
                 advance()
 
-    summary = _describe(frame) if plan.count == 1 else f"{plan.count:,} frames"
-    saved = f"{shown(Path(destination))}, {summary}"
-    print_fields({"Back end": backend_fields(info)["Back end"], "Saved": saved})
+    print_fields(
+        {"Back end": backend_fields(info)["Back end"], **_saved(destinations, frame, plan.count)}
+    )
 
 
 def _refuse_idle_flags(
-    context: typer.Context, server: str | None, client_flags: ClientFlags, engine_flags: EngineFlags
+    context: typer.Context, remote: bool, client_flags: ClientFlags, engine_flags: EngineFlags
 ) -> None:
-    if server is None:
-        for flag in typed_flags(context, *vars(client_flags)):
-            raise InvalidArgumentError("is for a server; add --server, or leave it out", flag)
-    else:
+    if remote:
         for flag in typed_flags(context, "backend", *vars(engine_flags)):
             raise InvalidArgumentError("the server has its own; leave out one of the two", flag)
+    else:
+        for flag in typed_flags(context, "calls_per_server", *vars(client_flags)):
+            raise InvalidArgumentError("is for a server; add --server, or leave it out", flag)
 
 
-def _scene(names: list[str]) -> "Scene":
-    from splatserve.scene.request import Instance, Scene
-
-    return Scene([Instance(name) for name in names])
-
-
-def _describe(frame: "Frame") -> str:
-    return (
-        f"{frame.color.width}x{frame.color.height}, "
-        f"{frame.stats.visible_splats:,} of {frame.stats.splats:,} splats in view"
+def _saved(destinations: list["Destination"], last: "Frame", count: int) -> dict[str, str]:
+    image, stats = last.images[destinations[0].name], last.stats
+    summary = (
+        f"{image.width}x{image.height}, {stats.visible_splats:,} of {stats.splats:,} splats in view"
+        if count == 1
+        else f"{count:,} frames"
     )
+    lines = [
+        ", ".join(filter(None, (shown(each.path), each.reading, "" if index else summary)))
+        for index, each in enumerate(destinations)
+    ]
+    return {"Saved": "\n".join(lines)}

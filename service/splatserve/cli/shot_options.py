@@ -1,5 +1,6 @@
 """The flags that choose cameras and times."""
 
+import enum
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -7,6 +8,15 @@ from typing import Annotated
 import typer
 
 from splatserve.cli.flags import file
+
+
+class LensName(enum.StrEnum):
+    """Repeated here because the camera's own would import NumPy for `--help`."""
+
+    PINHOLE = "pinhole"
+    FISHEYE = "fisheye"
+    ORTHOGRAPHIC = "orthographic"
+    EQUIRECTANGULAR = "equirectangular"
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,17 @@ class ShotFlags:
     ignore_distortion: Annotated[
         bool, typer.Option("--ignore-distortion", help="Take the camera file's lenses as ideal.")
     ] = False
+    lens: Annotated[
+        LensName | None, typer.Option(help="Replaces the camera's lens, and keeps its pose.")
+    ] = None
+    distortion: Annotated[
+        str | None,
+        typer.Option(metavar="K1,K2,...", help="OpenCV's coefficients for a pinhole or a fisheye."),
+    ] = None
+    fov_y_degrees: Annotated[
+        float | None,
+        typer.Option(metavar="DEGREES", help="The vertical field of view. Default: the camera's."),
+    ] = None
     size: Annotated[
         str | None,
         typer.Option(metavar="WxH", help="The size in pixels. Default: the camera's, or 1280x720."),
@@ -38,9 +59,11 @@ class ShotFlags:
         bool, typer.Option("--orbit", help="Circle the scene once, starting from the camera.")
     ] = False
     time: Annotated[
-        str,
-        typer.Option(metavar="SECONDS", help="The time given to generators, or a range START:END."),
-    ] = "0"
+        str | None,
+        typer.Option(
+            metavar="SECONDS", help="The time given to generators, or START:END. Default: 0."
+        ),
+    ] = None
     frames: Annotated[
         int | None,
         typer.Option(

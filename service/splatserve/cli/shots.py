@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from splatserve.cli.options import blamed_on, parse_size
+from splatserve.cli.options import blamed_on, parse_numbers, parse_size
 from splatserve.cli.shot_options import ShotFlags
 from splatserve.formats.cameras.registry import read_cameras
 from splatserve.formats.cameras.selection import choose, sized
@@ -15,9 +15,10 @@ from splatserve.formats.cameras.views import CameraFile, SavedView
 from splatserve.scene import framing
 from splatserve.scene.camera import Camera
 from splatserve.scene.errors import InvalidArgumentError, LimitExceededError, quoted
-from splatserve.scene.info import ModelInfo
+from splatserve.scene.info import Bounds
+from splatserve.scene.lens import Lens
 from splatserve.scene.request import Shot
-from splatserve.scene.values import number, positive
+from splatserve.scene.values import Vector3, number, positive
 
 _DEFAULT_FPS = 30.0
 _ORBIT_SECONDS = 4.0
@@ -36,15 +37,15 @@ class ShotPlan:
     end_seconds: float  # not reached, so that a loop does not show its first frame twice
     frames_per_second: float
 
-    def shots(self, describe_models: Callable[[], Sequence[ModelInfo]]) -> Iterator[Shot]:
-        cameras = self._circling(describe_models()) if self.orbit else itertools.cycle(self.cameras)
+    def shots(self, subject: Callable[[], tuple[Bounds, Vector3]]) -> Iterator[Shot]:
+        """`subject` gives the scene's bounds and up direction, which only an orbit needs."""
+        cameras = self._circling(*subject()) if self.orbit else itertools.cycle(self.cameras)
         span_seconds = self.end_seconds - self.start_seconds
         for index, camera in zip(range(self.count), cameras, strict=False):
             yield Shot(camera, self.start_seconds + span_seconds * index / self.count)
 
-    def _circling(self, models: Sequence[ModelInfo]) -> Iterator[Camera]:
-        bounds = framing.union(*(model.bounds for model in models))
-        circle = framing.orbit(bounds, models[0].up, self.cameras[0], _FITTED_ANGLES)
+    def _circling(self, bounds: Bounds, up: Vector3) -> Iterator[Camera]:
+        circle = framing.orbit(bounds, up, self.cameras[0], _FITTED_ANGLES)
         # A pose on a circle is linear in the angle's cosine and sine, so the quarters give all.
         front, side, back, _ = (np.array(x.world_to_camera) for x in circle[:: len(circle) // 4])
         centre = (front + back) / 2
@@ -54,16 +55,17 @@ class ShotPlan:
             yield replace(circle[0], world_to_camera=pose)
 
 
-def plan_shots(flags: ShotFlags) -> ShotPlan:
+def plan_shots(flags: ShotFlags, camera: Camera | None = None, time_seconds: float = 0) -> ShotPlan:
+    """`camera` and `time_seconds` stand in for --camera and --time where those are not given."""
     with blamed_on("--size"):
         size = None if flags.size is None else parse_size(flags.size)
         if size:
             Camera(width=size[0], height=size[1])  # checks the limits
     with blamed_on("--time"):
-        start_seconds, end_seconds = _parse_times(flags.time)
+        start_seconds, end_seconds = _parse_times(flags.time or str(time_seconds))
     scale = positive(flags.scale, "--scale")
 
-    file = _camera_file(flags, size)
+    file = _camera_file(flags, size, camera or Camera())
     views = _chosen(file.views, flags.views)
     fps = file.frames_per_second if flags.fps is None else positive(flags.fps, "--fps")
     seconds = abs(end_seconds - start_seconds)
@@ -72,7 +74,7 @@ def plan_shots(flags: ShotFlags) -> ShotPlan:
         fps = count / seconds  # plays in real time
     named = count == len(views) and all(view.name for view in views)
     return ShotPlan(
-        cameras=[_sized(view, size, scale) for view in views],
+        cameras=[_with_lens(_sized(view, size, scale), flags) for view in views],
         names=[view.name for view in views] if named else (),
         count=count,
         orbit=flags.orbit,
@@ -93,7 +95,7 @@ def _parse_times(text: str) -> tuple[float, float]:
     return number(times[0], ""), number(times[1], "")
 
 
-def _camera_file(flags: ShotFlags, size: tuple[int, int] | None) -> CameraFile:
+def _camera_file(flags: ShotFlags, size: tuple[int, int] | None, default: Camera) -> CameraFile:
     if flags.camera is not None:
         return read_cameras(
             flags.camera,
@@ -104,7 +106,8 @@ def _camera_file(flags: ShotFlags, size: tuple[int, int] | None) -> CameraFile:
     if flags.views or flags.dataparser:
         flag = "--view" if flags.views else "--dataparser"
         raise InvalidArgumentError("applies to a camera file; add --camera", flag)
-    return CameraFile([SavedView("", Camera())])
+    camera = replace(default, distortion=()) if flags.ignore_distortion else default
+    return CameraFile([SavedView("", camera)])
 
 
 def _chosen(views: Sequence[SavedView], choices: Sequence[str] | None) -> Sequence[SavedView]:
@@ -127,6 +130,20 @@ def _count(flags: ShotFlags, view_count: int, seconds: float, fps: float) -> int
     if flags.frames:
         raise InvalidArgumentError("needs --orbit, or a range such as --time 0:4", "--frames")
     return 1
+
+
+def _with_lens(camera: Camera, flags: ShotFlags) -> Camera:
+    if flags.lens is not None and (lens := Lens(flags.lens.value)) is not camera.lens:
+        # One lens's intrinsics mean nothing to another.
+        unset = dict.fromkeys(("fx", "fy", "cx", "cy", "fov_y_degrees"))
+        camera = replace(camera, lens=lens, distortion=(), **unset)  # type: ignore[arg-type]
+    if flags.distortion is not None:
+        with blamed_on("--distortion"):
+            camera = replace(camera, distortion=parse_numbers(flags.distortion))
+    if flags.fov_y_degrees is not None:
+        with blamed_on("--fov-y-degrees"):
+            camera = replace(camera, fx=None, fy=None, fov_y_degrees=flags.fov_y_degrees)
+    return camera
 
 
 def _sized(view: SavedView, size: tuple[int, int] | None, scale: float) -> Camera:

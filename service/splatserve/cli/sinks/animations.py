@@ -11,12 +11,12 @@ from PIL import GifImagePlugin
 from splatserve.cli.output import replacing
 from splatserve.cli.sinks import AddImage
 from splatserve.scene.errors import LimitExceededError
-from splatserve.scene.frame import Image
+from splatserve.scene.frame import Image, PixelFormat
 
 _RIFF_HEADER_BYTES = 12
 _LARGEST_WEBP_BYTES = (1 << 32) - 2
 _EXTENDED_HEADER_BYTES = 18
-_ANIMATED, _NO_BLENDING = b"\2", b"\2"
+_ANIMATED, _ANIMATED_WITH_ALPHA, _NO_BLENDING = b"\2", b"\x12", b"\2"
 _GIF_TRAILER = b";"
 
 
@@ -29,7 +29,10 @@ def webp_sink(path: Path, frames_per_second: float) -> Iterator[AddImage]:
         def add(image: Image) -> None:
             size = _uint24(image.width - 1) + _uint24(image.height - 1)
             if not file.tell():
-                file.write(b"RIFF\0\0\0\0WEBP" + _chunk(b"VP8X", _ANIMATED + bytes(3) + size))
+                flags = (
+                    _ANIMATED_WITH_ALPHA if image.pixel_format is PixelFormat.RGBA8 else _ANIMATED
+                )
+                file.write(b"RIFF\0\0\0\0WEBP" + _chunk(b"VP8X", flags + bytes(3) + size))
                 file.write(_chunk(b"ANIM", bytes(6)))  # no background, and loop for ever
             picture = image.data[_RIFF_HEADER_BYTES:]
             if picture.startswith(b"VP8X"):

@@ -1,5 +1,6 @@
 """H.264 in an MP4 file. It needs the `video` extra."""
 
+import functools
 import itertools
 import logging
 from collections.abc import Iterator
@@ -21,9 +22,8 @@ _log = logging.getLogger(__name__)
 
 
 @contextmanager
-def mp4_sink(
-    path: Path, size: tuple[int, int], frames_per_second: float, quality: int
-) -> Iterator[AddImage]:
+def mp4_sink(path: Path, frames_per_second: float, quality: int) -> Iterator[AddImage]:
+    """The first image sets the size, which post-processing may have changed from the camera's."""
     try:
         import av
     except ImportError as error:
@@ -31,11 +31,6 @@ def mp4_sink(
             "MP4 needs the video extra (pip install 'splatserve[video]'); or write a .webp"
         ) from error
 
-    width, height = (side - side % 2 for side in size)
-    if not (width and height):
-        raise InvalidArgumentError("an MP4 needs at least 2x2 pixels")
-    if (width, height) != size:
-        _log.warning("H.264 needs even sides; cropping %dx%d to %dx%d", *size, width, height)
     rate = Fraction(frames_per_second).limit_denominator(1001)
     key_frame_interval = max(1, round(_KEY_FRAME_SECONDS * rate))
     encoder, indices = VideoEncoder(), itertools.count()
@@ -44,9 +39,16 @@ def mp4_sink(
         # With its index first, the file plays while it downloads.
         av.open(str(partial), "w", format="mp4", options={"movflags": "+faststart"}) as container,
     ):
-        stream = container.add_mux_stream("h264", rate, width=width, height=height)
+
+        @functools.cache
+        def start(size: tuple[int, int]) -> tuple["av.stream.Stream", int, int]:
+            if container.streams:
+                raise InvalidArgumentError("an MP4 has one size, but the frames differ")
+            width, height = _even(size)
+            return container.add_mux_stream("h264", rate, width=width, height=height), width, height
 
         def add(image: Image) -> None:
+            stream, width, height = start((image.width, image.height))
             index = next(indices)
             pixels = np.ascontiguousarray(image.to_numpy()[:height, :width])
             coded = encoder.encode(pixels, quality, key_frame=index % key_frame_interval == 0)
@@ -56,3 +58,12 @@ def mp4_sink(
             container.mux(packet)
 
         yield add
+
+
+def _even(size: tuple[int, int]) -> tuple[int, int]:
+    width, height = (side - side % 2 for side in size)
+    if not (width and height):
+        raise InvalidArgumentError("an MP4 needs at least 2x2 pixels")
+    if (width, height) != size:
+        _log.warning("H.264 needs even sides; cropping %dx%d to %dx%d", *size, width, height)
+    return width, height
