@@ -18,6 +18,8 @@ using Count = int;
 #endif
 
 constexpr int kThreads = 128;
+// Without a stated minimum, the compiler spills some specialisations to fit one more block.
+constexpr int kBlocksPerMultiprocessor = 4;
 
 SPLAT_FN u32 live_rows(const Count* count, u32 capacity) {
   if (count == nullptr) return capacity;
@@ -33,7 +35,7 @@ SPLAT_FN TileBox tiles_under(const Box<int>& pixels) {
 
 // Instance i fills slots [i * capacity, (i + 1) * capacity) of the output arrays. A slot
 // follows from the row alone, so ties in depth never depend on scheduling.
-extern "C" __global__ void __launch_bounds__(kThreads)
+extern "C" __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     preprocess(const GeometryElement* __restrict__ geometry, const ColorElement* __restrict__ color,
                const Count* __restrict__ count, u32 capacity,
                const float* __restrict__ quantization, const FrameParams* __restrict__ frame,
