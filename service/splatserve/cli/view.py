@@ -10,9 +10,9 @@ import typer
 
 from splatserve.cli.client_options import ClientFlags
 from splatserve.cli.engine_options import EngineFlags
+from splatserve.cli.flags import typed_flags
 from splatserve.cli.options import DEMO_MODEL, Backend, BackendOption, local_models
 from splatserve.cli.output import backend_fields, print_fields
-from splatserve.cli.render import _refuse_idle_flags
 from splatserve.scene.errors import InvalidArgumentError, UnavailableError
 
 if TYPE_CHECKING:
@@ -45,10 +45,15 @@ def view(
     engine_flags: EngineFlags,
 ) -> None:
     """Look at models in a browser, and copy a camera for render."""
-    _refuse_idle_flags(context, server, client_flags, engine_flags)
     names = models or []
-    if server is not None and len(names) > 1:
-        raise InvalidArgumentError("give at most one name; the page lists them all", "--server")
+    if server is None:
+        for flag in typed_flags(context, *vars(client_flags)):
+            raise InvalidArgumentError("is for a server; add --server, or leave it out", flag)
+    else:
+        for flag in typed_flags(context, "backend", *vars(engine_flags)):
+            raise InvalidArgumentError("the server has its own; leave out one of the two", flag)
+        if len(names) > 1:
+            raise InvalidArgumentError("give at most one name; the page lists them all", "--server")
     if importlib.util.find_spec("viser") is None:
         raise UnavailableError("the preview needs viser; run: pip install 'splatserve[view]'")
 

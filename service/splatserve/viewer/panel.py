@@ -47,10 +47,13 @@ class Panel:
 
     def rewind(self, duration_seconds: float | None) -> None:
         """None hides the controls of time."""
-        self.playing.value = False
-        self.time.value = 0.0
+        self.playing.value = False  # type: ignore[misc]  # mypy misses viser's setter
+        self.show_time(0.0)
         self.time.max = duration_seconds or 1.0
         self.time.visible = self.playing.visible = duration_seconds is not None
+
+    def show_time(self, time_seconds: float) -> None:
+        self.time.value = round(time_seconds, 2)  # type: ignore[misc]
 
     def show_camera(self, camera: Camera) -> None:
         fields = (f'"{key}": {json.dumps(value)}' for key, value in camera_to_json(camera).items())

@@ -106,7 +106,7 @@ class Session:
         slider = self._panel.time
         with self._lock:
             if self._live and self._panel.playing.value and frame.update_id >= self._seek_id:
-                slider.value = round(frame.time_seconds % slider.max, 2)
+                self._panel.show_time(frame.time_seconds % slider.max)
                 if frame.time_seconds > slider.max:  # not every generator loops by itself
                     self._seek_id = self._live.update(time_seconds=slider.value)
 
@@ -149,7 +149,7 @@ class Session:
             eye=handle.position,
             target=handle.look_at,
             up=handle.up_direction,
-            screen_up=-SO3(handle.wxyz).as_matrix()[:, 1],
+            screen_up=-SO3(handle.wxyz).as_matrix()[:, 1].astype(np.float64),
             fov_y_degrees=math.degrees(handle.fov),
             aspect=handle.image_width / max(handle.image_height, 1),
         )
