@@ -47,9 +47,11 @@ class Destination:
     sink: AbstractContextManager[AddImage]
     output: Output
     reading: str = ""  # what the numbers of the last image stand for
+    _frames: int = 0
     _warned: bool = False
 
     def image_of(self, frame: Frame) -> Image:
+        self._frames += 1
         image = frame.images[self.name]
         if self.name == "color":
             return image
@@ -65,6 +67,8 @@ class Destination:
             self._warn_if_clipped(float(values.max()), image.scale)
         elif image.depth_range is not None:
             self.reading = "from {:.4g} (light) to {:.4g} (dark)".format(*image.depth_range)
+            if self.output.depth_range is None and self._frames > 1:
+                self.reading += " in the last frame; --depth-range fixes it for all"
         return image
 
     def _warn_if_clipped(self, largest: float, scale: float) -> None:

@@ -76,6 +76,10 @@ def _located(model: str, folder: Path) -> str:
 
     if model == DEMO_MODEL:
         return model
+    if any(character < " " for character in model):
+        raise InvalidArgumentError(
+            f"{quoted(model)} holds a control character; write paths with / and not \\", "--scene"
+        )
     match Catalog([folder], []).entries(model):
         case []:
             return str(folder / model.replace("\\", "/"))
