@@ -9,10 +9,11 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
 STAMPS := .venv/stamps
-NATIVE_SOURCES = $(shell find kernels tests -type f | grep -E '\.(cpp|h|hpp|cu|cuh)$$')
+CONTRACT := tests/compatibility/contract.binpb
+NATIVE_SOURCES = $(shell find benchmarks kernels tests -type f | grep -E '\.(cpp|h|hpp|cu|cuh)$$')
 
 .PHONY: help demo test lint format stubs check-kernels check-package gpu-check clean
-.PHONY: pins check-images check-manifests
+.PHONY: promise pins check-images check-manifests
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -30,6 +31,7 @@ lint: $(STAMPS)/package $(STAMPS)/group-lint ## Check style, types, imports, the
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE_SOURCES)
 	$(BIN)/lint-imports --no-logo
 	$(BUF) lint
+	$(BUF) breaking --against $(CONTRACT)
 	$(BIN)/python scripts/generate_stubs.py --check
 
 format: $(STAMPS)/group-lint ## Format the Python, C++ and CUDA sources
@@ -39,6 +41,12 @@ format: $(STAMPS)/group-lint ## Format the Python, C++ and CUDA sources
 
 stubs: $(STAMPS)/group-stubs ## Regenerate the Python stubs from proto/
 	$(BIN)/python scripts/generate_stubs.py
+
+promise: $(STAMPS)/package $(STAMPS)/group-test ## Record new public names and fields as promised
+	$(BUF) breaking --against $(CONTRACT)
+	$(BIN)/pytest --quiet tests/compatibility -k no_promised_name_is_gone
+	$(BUF) build --exclude-source-info --output $(CONTRACT)
+	$(BIN)/python -m tests.compatibility.public_names > docs/public-names.txt
 
 check-kernels: $(STAMPS)/package $(STAMPS)/group-test ## Compile every CUDA specialisation with NVRTC
 	SPLATSERVE_ALL_KERNELS=1 $(PYTEST) tests/backends/test_nvrtc.py $(PYTEST_ARGS)

@@ -7,6 +7,8 @@ from splatserve.device.cupy_device import CupyDevice
 from splatserve.scene.errors import UnavailableError
 from tests.emulator import EmulatedDevice
 
+pytest_plugins = ["tests.emulator.bare_tree"]
+
 
 @pytest.fixture(scope="session")
 def test_data():

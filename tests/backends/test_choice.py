@@ -32,6 +32,7 @@ def test_auto_takes_a_device_that_works(monkeypatch):
 
 @pytest.mark.cuda_emulated
 def test_kernels_that_do_not_compile_are_named_as_the_cause(monkeypatch, tmp_path):
+    pytest.importorskip("splatserve.backends.cpu._native", exc_type=ImportError)
     kernels = mutated_kernels(tmp_path, "cuda/binning.cu", "kThreads = 256", "kThreads = ")
     monkeypatch.setattr(choice, "CupyDevice", lambda: EmulatedDevice(kernels=kernels))
     assert "the CUDA kernels do not run on" in choice.choose_backend("auto", 1)[1]
