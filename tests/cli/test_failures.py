@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.support.serving import run_cli
+from tests.support.writers import random_gaussians, write_ply
 
 
 def failure(*arguments, **options):
@@ -61,9 +62,13 @@ def test_cuda_without_a_device_is_an_error_and_no_fallback(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_file_named_like_the_built_in_model_is_not_mistaken_for_it(models, tmp_path):
-    (tmp_path / "demo.ply").symlink_to(models / "haze.ply")
-    assert "rename" in failure("render", "demo", "demo.ply", "-o", "a.png", cwd=tmp_path)
+def test_files_of_one_name_are_not_mistaken_for_each_other_or_the_built_in_model(tmp_path):
+    for folder, count in (("a", 3), ("b", 40)):
+        (tmp_path / folder).mkdir()
+        write_ply(tmp_path / folder / "demo.ply", random_gaussians(count, seed=0, sh_degree=0))
+    models = "a/demo.ply", "demo", "b/demo.ply", "./a/demo.ply"
+    result = run_cli("render", *models, "--size", "32x32", "-o", "a.png", cwd=tmp_path)
+    assert f"of {116_480 + 3 + 40 + 3:,} splats" in result.stdout, result.stderr
 
 
 def test_a_write_that_fails_halfway_leaves_the_old_file(server, tmp_path):

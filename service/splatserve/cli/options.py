@@ -1,6 +1,7 @@
 """Options that commands share, and the parsing of their values."""
 
 import enum
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -62,12 +63,22 @@ def parse_numbers(text: str) -> tuple[float, ...]:
         ) from None
 
 
-def local_models(models: Sequence[str]) -> tuple[list[str], list[Path]]:
-    """The name of each MODEL argument, and the distinct paths that an engine needs for them."""
+def local_models(models: Sequence[str]) -> tuple[list[str], dict[str, Path]]:
+    """The name of each MODEL argument, and the paths that an engine needs, by name.
+
+    Trainers call every scene `point_cloud.ply`, so a name that is taken gets a number.
+    """
     from splatserve.engine.catalog import model_name
 
-    paths = {model: Path(model) for model in models if model != DEMO_MODEL}
-    names = [model_name(paths[model]) if model in paths else model for model in models]
-    if DEMO_MODEL in models and names.count(DEMO_MODEL) > models.count(DEMO_MODEL):
-        raise InvalidArgumentError(f"a file would hide the built-in {DEMO_MODEL}; rename the file")
-    return names, list(dict.fromkeys(paths.values()))
+    names, paths = [], dict[str, Path]()
+    built_in = {DEMO_MODEL} & set(models)
+    for model in models:
+        name = model
+        if model != DEMO_MODEL:
+            path = Path(model)
+            name = own_name = model_name(path)
+            numbers = itertools.count(2)
+            while name in built_in or not paths.setdefault(name, path).samefile(path):
+                name = f"{own_name} ({next(numbers)})"
+        names.append(name)
+    return names, paths

@@ -35,7 +35,7 @@ def plan_scene(models: Sequence[str], flags: SceneFlags) -> SceneFile:
 
 def with_local_names(
     scene: Scene, output: Output, scene_path: Path | None
-) -> tuple[Scene, Output, list[Path]]:
+) -> tuple[Scene, Output, dict[str, Path]]:
     """Replaces each model's path by its name, and gives the paths apart."""
     paths = {instance.model: instance.model for instance in scene.instances}
     if scene_path is not None:

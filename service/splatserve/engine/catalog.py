@@ -2,8 +2,8 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from splatserve.formats import registry
@@ -29,15 +29,23 @@ class Catalog:
     A name is only ever compared with those that a folder lists, so none can lead out of it.
     """
 
-    def __init__(self, folders: Iterable[Path], single_models: Iterable[Path]) -> None:
+    def __init__(
+        self,
+        folders: Iterable[Path],
+        single_models: Iterable[Path],
+        named_models: Mapping[str, Path] | None = None,
+    ) -> None:
         self.folders = tuple(folders)
         self._single_models = tuple(single_models)
+        self._named_models = dict(named_models or {})
 
     def scan(self, prefix: str = "") -> dict[str, list[Entry]]:
         """By name, the models whose name starts with `prefix`. Several entries mean a clash."""
         found: dict[str, list[Entry]] = {}
         groups = [_entries(_children(folder, prefix)) for folder in self.folders]
         groups.append(_entries(p for p in self._single_models if p.exists()))
+        for name, path in self._named_models.items():
+            groups.append([replace(entry, name=name) for entry in _entries([path])])
         for entry in (entry for group in groups for entry in group):
             rivals = found.setdefault(entry.name, [])
             if not any(_same_file(entry.path, rival.path) for rival in rivals):
@@ -48,14 +56,17 @@ class Catalog:
         return self.scan(name).get(name, [])
 
 
-def find_models(paths: Iterable[Path]) -> Catalog:
+def find_models(paths: Iterable[Path] | Mapping[str, Path]) -> Catalog:
     """Each path is a model, or a folder whose other contents are ignored. All are checked now.
 
     A clash of names stops only those who named a rival themselves. Within folders it fails that
     name alone, since a release that learns a new suffix must still serve a stored folder.
+    A mapping gives models names of the caller's choosing.
     """
+    if isinstance(paths, Mapping):
+        return Catalog([], [], {name: path.absolute() for name, path in paths.items()})
     folders, single_models = [], []
-    for path in paths:
+    for path in map(Path, paths):
         if path.is_dir() and not _entries([path]):
             _require_readable(path)
             folders.append(path.absolute())

@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
@@ -46,14 +46,14 @@ class Engine:
 
     def __init__(
         self,
-        paths: Sequence[Path] = (),
+        paths: Sequence[Path] | Mapping[str, Path] = (),
         *,
         backend: str | Backend = "auto",
         threads: int | None = None,
         config: EngineConfig | None = None,
     ) -> None:
         config = config or EngineConfig()
-        found = find_models(map(Path, paths))
+        found = find_models(paths)
         cores = usable_cores() if threads is None else whole(threads, "threads", 1)
         # This one thread makes every run and every launch, so no two frames share a buffer.
         self._render_thread = Worker("render")
