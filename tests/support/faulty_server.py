@@ -16,9 +16,15 @@ from splatserve.server.lifecycle import serve
 from splatserve.server.logs import LogFormat, LogLevel
 
 HELD, LOST, TOO_LARGE, BUGGY = 11, 12, 13, 14
+FATAL_SPLATS = 7  # loading a model with this many loses the device
 
 
 class FaultyBackend(CpuBackend):
+    def load(self, splats):
+        if len(splats) == FATAL_SPLATS:
+            raise DeviceLostError("the device failed")
+        return super().load(splats)
+
     def render(self, view, options, batches, plan):
         if view.width == HELD:
             print("held", flush=True)

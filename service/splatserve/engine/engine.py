@@ -104,7 +104,7 @@ class Engine:
         """Why only a new process could render again; None while all is well."""
         if self._render_thread.stalled_seconds > self._hung_seconds:
             return f"the render thread has made no progress for {self._hung_seconds:g} s"
-        return self._render_thread.device_loss
+        return self._render_thread.device_loss or self.models.device_loss
 
     @property
     def queued_frames(self) -> int:

@@ -79,6 +79,11 @@ class ModelStore:
                 return ModelStatus(name, ModelState.FAILED, error=str(error))
             return ModelStatus(name, ModelState.LOADED, slot.load.result().info)
 
+    @property
+    def device_loss(self) -> str | None:
+        """The message of a DeviceLostError that a load has met."""
+        return self._loader_threads.device_loss
+
     def memory_bytes(self) -> int:
         """What the loaded models count against the budget."""
         with self._lock:
