@@ -8,6 +8,7 @@ import pytest
 
 from splatserve.engine.config import EngineConfig
 from splatserve.engine.engine import Engine
+from splatserve.engine.fair_queue import QueueFullError
 from splatserve.scene.errors import (
     ModelError,
     ModelNotFoundError,
@@ -83,7 +84,7 @@ def test_a_greedy_client_is_refused_while_others_still_get_in(engine, gate):
 def test_a_batch_gets_in_whole_or_not_at_all(engine, gate):
     submit(engine, "a", 2)
     refused = engine.submit_batch([request_for("haze")] * (CAPACITY - 1), client="b")
-    assert {type(future.exception(0)) for future in refused} == {ResourceExhaustedError}
+    assert {type(future.exception(0)) for future in refused} == {QueueFullError}
     assert engine.queued_frames == 2
 
 

@@ -13,15 +13,16 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 from prometheus_client.parser import text_string_to_metric_families
 
-from splatserve import UnavailableError
+from splatserve import Camera, Client, ResourceExhaustedError, UnavailableError
 from splatserve.engine.engine import Engine
 from splatserve.server import logs
 from splatserve.server.config import ServerConfig
 from splatserve.server.lifecycle import serving_in_background
 from splatserve.v1.render_service_pb2 import RenderFrameRequest, RenderSequenceRequest
 from splatserve.v1.render_service_pb2_grpc import RenderServiceStub
-from tests.support.faulty_server import BUGGY, HELD, LOST, TOO_LARGE, faulty_server
+from tests.support.faulty_server import BUGGY, FATAL_SPLATS, HELD, LOST, TOO_LARGE, faulty_server
 from tests.support.serving import PATIENCE_SECONDS
+from tests.support.writers import random_gaussians, write_ply
 
 Code = grpc.StatusCode
 
@@ -249,3 +250,30 @@ def test_a_lost_device_or_a_hung_render_thread_turns_health_off_and_ends_the_pro
         assert server.process.wait(PATIENCE_SECONDS) == 70
     (last_words,) = [each for each in records(server) if each["level"] == "critical"]
     assert cause in last_words["message"]
+
+
+def test_a_device_lost_during_a_load_ends_the_process_though_no_frame_waits(tmp_path):
+    write_ply(tmp_path / "fatal.ply", random_gaussians(FATAL_SPLATS, seed=1))
+    with (
+        faulty_server(tmp_path, tmp_path / "log") as server,
+        Client(server.address, retries=0) as client,
+    ):
+        with pytest.raises(UnavailableError, match="the device failed"):
+            client.models.load("fatal")
+        assert server.process.wait(PATIENCE_SECONDS) == 70
+
+
+def test_a_batch_that_the_queue_refuses_fails_as_a_call(shared):
+    camera = Camera(width=16, height=16)
+    with Client(shared.address) as client, channel_to(shared) as other:
+        with pytest.raises(ResourceExhaustedError, match=r"max_queued_frames is 4; send smaller"):
+            client.render_batch("haze", [camera] * 5)
+        with holding(shared):
+            waiting = start(other)
+            wait_for_metric(shared, "queued_frames", 1)
+            with pytest.raises(ResourceExhaustedError, match="the queue is full"):
+                client.render_batch("haze", [camera] * 4)
+        assert waiting.code() == Code.OK
+        drawn, too_large = client.render_batch("haze", [camera, Camera(width=TOO_LARGE, height=16)])
+        assert drawn.color.width == 16
+        assert isinstance(too_large, ResourceExhaustedError)

@@ -9,6 +9,10 @@ from splatserve.scene.errors import ResourceExhaustedError
 T = TypeVar("T")
 
 
+class QueueFullError(ResourceExhaustedError):
+    """Refuses a whole turn, where running out of memory fails a single frame."""
+
+
 class FairQueue(Generic[T]):
     """A bounded queue at which clients take turns. The caller does the locking.
 
@@ -26,10 +30,15 @@ class FairQueue(Generic[T]):
 
     def admit(self, client: str, tickets: Collection[Hashable]) -> None:
         """Gives a place to all the tickets, or to none."""
+        if len(tickets) > self._capacity:
+            raise QueueFullError(
+                f"{len(tickets)} frames at once never fit the queue, since max_queued_frames is "
+                f"{self._capacity}; send smaller batches"
+            )
         free, held = self._capacity - self.admitted, len(self._places.get(client, ()))
         # Since a client stops at as many places as are still free, it leaves room for others.
         if len(tickets) > free or held >= free:
-            raise ResourceExhaustedError(
+            raise QueueFullError(
                 f"the queue is full: {self.admitted} frames wait, {held} of them this client's, "
                 f"and max_queued_frames is {self._capacity}; send fewer at once, or retry later"
             )

@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 from splatserve.encoding.checks import check_image_bytes, check_request, image_bytes
 from splatserve.encoding.images import check_still
 from splatserve.engine.engine import Engine
+from splatserve.engine.fair_queue import QueueFullError
 from splatserve.scene.errors import ModelNotFoundError, SplatserveError, UnavailableError, within
 from splatserve.scene.frame import Frame
 from splatserve.scene.request import Encoding, FrameRequest
@@ -157,7 +158,7 @@ async def _batch_results(
 async def _item(pending: "asyncio.Future[Frame]", index: int) -> Frame | SplatserveError:
     try:
         return await pending
-    except (ModelNotFoundError, UnavailableError):
+    except (ModelNotFoundError, QueueFullError, UnavailableError):
         raise  # no camera's fault, and only a call's own status can prompt a retry
     except SplatserveError as error:
         return in_batch(error, index)
