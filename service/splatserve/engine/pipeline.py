@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from splatserve.backends.interface import Backend, Rendering
-from splatserve.device.interface import DeviceLostError
 from splatserve.encoding.checks import check_postprocessed, check_request
 from splatserve.encoding.images import check_still, encode_image
 from splatserve.encoding.planes import encode_plane
@@ -66,7 +65,8 @@ class Pipeline:
         self._room = threading.Semaphore(self.depth)
         self.observers: list[Callable[[Frame], None]] = []
 
-        self._lock = threading.Lock()  # guards the three below
+        self._lock = threading.Lock()  # guards the four below
+        self._loading: dict[Future[Frame], _Job] = {}  # admitted, but not yet in line
         self._queue: FairQueue[_Job] = FairQueue(max_queued_frames)
         self._turns_booked = 0  # on the render thread, which picks each turn's client only then
         self._abandoned: set[Future[Model]] = set()  # by cancelled jobs
@@ -107,12 +107,15 @@ class Pipeline:
             return
         for job in jobs:
             job.result.add_done_callback(partial(self._withdraw, client))
-        self._queue_when_loaded([job for job in jobs if _passes(job, self._start_loads)], client)
+        loading = {job.result: job for job in jobs if _passes(job, self._start_loads)}
+        with self._lock:
+            self._loading.update(loading)
+        self._queue_when_loaded(list(loading), client)
 
     def _withdraw(self, client: str, result: Future[Frame]) -> None:
         with self._lock:
-            if (job := self._queue.withdraw(client, result)) is not None:
-                # A model may be freed only on the render thread, which has a turn booked.
+            if job := self._queue.withdraw(client, result) or self._loading.pop(result, None):
+                # A model may be freed only on the render thread, at its next turn.
                 self._abandoned.update(load for _, load in job.loads.values())
                 job.loads = {}
 
@@ -121,18 +124,23 @@ class Pipeline:
             with within(path):
                 job.loads[name] = path, self._store.get(name)
 
-    def _queue_when_loaded(self, jobs: list[_Job], client: str) -> None:
+    def _queue_when_loaded(self, results: list[Future[Frame]], client: str) -> None:
+        """Takes no jobs, or a slow load would keep every request that is cancelled meanwhile."""
+        with self._lock:
+            jobs = [self._loading[result] for result in results if result in self._loading]
         for job in jobs:
             # From the last, which tends to finish last, so that the job is seldom looked at twice.
             for _, load in reversed(job.loads.values()):
                 if not load.done():
-                    load.add_done_callback(lambda _: self._queue_when_loaded(jobs, client))
+                    load.add_done_callback(lambda _: self._queue_when_loaded(results, client))
                     return
         ready = [job for job in jobs if _passes(job, self._check_loads)]
-        jobs.clear()  # a load keeps its callbacks, which would keep these frames
+        results.clear()  # a load keeps its callbacks, which would keep these frames
         with self._lock:
+            for job in ready:
+                self._loading.pop(job.result, None)
             self._queue.put(client, {job.result: job for job in ready})
-            if self._turns_booked >= self._queue.ready:
+            if self._turns_booked >= max(self._queue.ready, 1 if self._abandoned else 0):
                 return  # cancelled jobs have left turns over
             self._turns_booked += 1
         self._render_thread.submit(self._render_turn).add_done_callback(self._fail_turn_not_run)
@@ -140,8 +148,6 @@ class Pipeline:
     def _check_loads(self, job: _Job) -> None:
         for path, load in job.loads.values():
             if isinstance(error := load.exception(), SplatserveError):
-                if isinstance(error, DeviceLostError):
-                    self._render_thread.device_loss = error.message
                 # A copy, since other requests have this model in other fields.
                 raise type(error)(error.message, path)
 
