@@ -177,6 +177,14 @@ def fuzz(path: Path, damage: Damage, rng: random.Random, seconds: float) -> bool
     return True
 
 
+def guard_process() -> None:
+    """Turns warnings, hangs and runaway allocations into exceptions."""
+    logging.disable(logging.WARNING)
+    warnings.simplefilter("error")
+    signal.signal(signal.SIGPROF, interrupt)
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="the targets to run; all by default")
@@ -184,10 +192,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
 
-    logging.disable(logging.WARNING)
-    warnings.simplefilter("error")
-    signal.signal(signal.SIGPROF, interrupt)
-    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+    guard_process()
     scratch = Path(tempfile.mkdtemp(prefix="fuzz-formats-"))
     known = targets(scratch)
     if set(arguments.names) - set(known):

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -65,14 +65,16 @@ def bind_environment(command: Any) -> None:
             option.envvar = ENVIRONMENT_PREFIX + name.replace("-", "_").upper()
 
 
-def typed_flags(context: typer.Context, *names: str) -> list[str]:
-    """The flags of these parameters that are on the command line, not in the environment."""
-    return [
-        option.opts[0]
-        for option in context.command.params
-        if option.name in names
-        and getattr(context.get_parameter_source(option.name), "name", "") == "COMMANDLINE"
-    ]
+def refuse_idle_flags(
+    context: typer.Context, remote: bool, *, local_only: Iterable[str], remote_only: Iterable[str]
+) -> None:
+    """Refuses a typed flag that would have no effect, given whether `--server` is set."""
+    if remote:
+        for flag in _typed_flags(context, *local_only):
+            raise InvalidArgumentError("the server has its own; leave out one of the two", flag)
+    else:
+        for flag in _typed_flags(context, *remote_only):
+            raise InvalidArgumentError("is for a server; add --server, or leave it out", flag)
 
 
 def config_fields(flags: Any) -> dict[str, Any]:
@@ -93,6 +95,16 @@ def fields_as_flags() -> Iterator[None]:
     except InvalidArgumentError as error:
         name = re.sub("tokens?$", "token_file", error.field.replace("_bytes", "_mb"))
         raise type(error)(error.message, f"--{re.sub('[_.]', '-', name)}") from error
+
+
+def _typed_flags(context: typer.Context, *names: str) -> list[str]:
+    """The flags of these parameters that are on the command line, not in the environment."""
+    return [
+        option.opts[0]
+        for option in context.command.params
+        if option.name in names
+        and getattr(context.get_parameter_source(option.name), "name", "") == "COMMANDLINE"
+    ]
 
 
 def _fields(group: Any) -> list[inspect.Parameter]:

@@ -1,14 +1,14 @@
 """What commands write: files, whole or not at all, and plain text."""
 
 import os
-import secrets
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import typer
 
+from splatserve.formats.atomic import partial_file
 from splatserve.scene.errors import InvalidArgumentError, quoted
 
 if TYPE_CHECKING:
@@ -37,17 +37,12 @@ def write_file(path: Path, data: bytes, *, follow_link: bool = True) -> None:
 
 @contextmanager
 def replacing(path: Path, *, follow_link: bool = True) -> Iterator[Path]:
-    """Gives a file to write, which replaces `path` in one step. A failure leaves what was there."""
-    target = Path(os.path.realpath(path)) if follow_link else path
-    partial = target.with_name(f".splatserve-{secrets.token_hex(8)}")
+    """A `partial_file` whose errors name `path`."""
     try:
-        yield partial
-        partial.replace(target)
+        with partial_file(Path(os.path.realpath(path)) if follow_link else path) as partial:
+            yield partial
     except OSError as error:
         raise OSError(f"cannot write {shown(path)}: {error.strerror or error}") from error
-    finally:
-        with suppress(OSError):
-            partial.unlink()
 
 
 def shown(path: Path) -> str:

@@ -7,7 +7,7 @@ import typer
 
 from splatserve.cli.client_options import ClientFlags
 from splatserve.cli.engine_options import EngineFlags
-from splatserve.cli.flags import typed_flags
+from splatserve.cli.flags import refuse_idle_flags
 from splatserve.cli.options import Backend, BackendOption
 from splatserve.cli.output import backend_fields, print_fields, shown
 from splatserve.cli.output_options import OutputFlags
@@ -61,7 +61,12 @@ def render(
     from splatserve.cli.scenes import plan_scene, subject_of, with_local_names
     from splatserve.cli.shots import plan_shots
 
-    _refuse_idle_flags(context, bool(servers), client_flags, engine_flags)
+    refuse_idle_flags(
+        context,
+        bool(servers),
+        local_only=["backend", *vars(engine_flags)],
+        remote_only=["calls_per_server", *vars(client_flags)],
+    )
     if output_flags.transparent and (scene_flags.background or scene_flags.occluder_color):
         flag = "--background" if scene_flags.background else "--occluder-color"
         raise InvalidArgumentError("would fill what --transparent leaves clear; drop one", flag)
@@ -92,17 +97,6 @@ def render(
     print_fields(
         {"Back end": backend_fields(info)["Back end"], **_saved(destinations, frame, plan.count)}
     )
-
-
-def _refuse_idle_flags(
-    context: typer.Context, remote: bool, client_flags: ClientFlags, engine_flags: EngineFlags
-) -> None:
-    if remote:
-        for flag in typed_flags(context, "backend", *vars(engine_flags)):
-            raise InvalidArgumentError("the server has its own; leave out one of the two", flag)
-    else:
-        for flag in typed_flags(context, "calls_per_server", *vars(client_flags)):
-            raise InvalidArgumentError("is for a server; add --server, or leave it out", flag)
 
 
 def _saved(destinations: list["Destination"], last: "Frame", count: int) -> dict[str, str]:

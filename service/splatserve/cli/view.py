@@ -10,7 +10,7 @@ import typer
 
 from splatserve.cli.client_options import ClientFlags
 from splatserve.cli.engine_options import EngineFlags
-from splatserve.cli.flags import typed_flags
+from splatserve.cli.flags import refuse_idle_flags
 from splatserve.cli.options import DEMO_MODEL, Backend, BackendOption, local_models
 from splatserve.cli.output import backend_fields, print_fields
 from splatserve.scene.errors import InvalidArgumentError, UnavailableError
@@ -46,14 +46,14 @@ def view(
 ) -> None:
     """Look at models in a browser, and copy a camera for render."""
     names = models or []
-    if server is None:
-        for flag in typed_flags(context, *vars(client_flags)):
-            raise InvalidArgumentError("is for a server; add --server, or leave it out", flag)
-    else:
-        for flag in typed_flags(context, "backend", *vars(engine_flags)):
-            raise InvalidArgumentError("the server has its own; leave out one of the two", flag)
-        if len(names) > 1:
-            raise InvalidArgumentError("give at most one name; the page lists them all", "--server")
+    refuse_idle_flags(
+        context,
+        server is not None,
+        local_only=["backend", *vars(engine_flags)],
+        remote_only=vars(client_flags),
+    )
+    if server is not None and len(names) > 1:
+        raise InvalidArgumentError("give at most one name; the page lists them all", "--server")
     if importlib.util.find_spec("viser") is None:
         raise UnavailableError("the preview needs viser; run: pip install 'splatserve[view]'")
 

@@ -49,7 +49,7 @@ class SplatsBuilder:
         geometry, color = self._geometry[rows], self._color[rows]
         geometry[:, :3] = positions
         geometry[:, 3] = opacities
-        geometry[:, 4:] = _covariances(sigmas, quaternions_wxyz).T
+        geometry[:, 4:] = covariance_triangles(sigmas, quaternions_wxyz).T
         columns = 3 * min(sh.shape[1], self._sh_terms)
         color[:, :columns] = sh[:, : self._sh_terms].reshape(len(color), columns)
         color[:, columns:] = 0
@@ -109,7 +109,7 @@ def rotation_matrices(quaternions_wxyz: Floats) -> Float64s:
     )
 
 
-def _covariances(sigmas: Floats, quaternions_wxyz: Floats) -> Float64s:
+def covariance_triangles(sigmas: Floats, quaternions_wxyz: Floats) -> Float64s:
     """The upper triangle [6,n] of R·diag(sigma²)·Rᵀ, in float64 so that it is rounded once."""
     axes = rotation_matrices(quaternions_wxyz)
     axes *= np.ascontiguousarray(sigmas.T)

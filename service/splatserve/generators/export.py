@@ -3,9 +3,8 @@
 import json
 import logging
 import os
-import secrets
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from splatserve.formats import registry
+from splatserve.formats.atomic import partial_file
 from splatserve.formats.builder import batches
 from splatserve.formats.settings import read_settings
 from splatserve.generators.graph_builder import GraphBuilder, Value
@@ -176,11 +176,5 @@ def _append(graph: GraphBuilder, values: NDArray[Any], file: BinaryIO, location:
 
 @contextmanager
 def _replacing(path: Path) -> Iterator[BinaryIO]:
-    partial = path.with_name(f".splatserve-{secrets.token_hex(8)}")
-    try:
-        with partial.open("wb") as file:
-            yield file
-        partial.replace(path)
-    finally:
-        with suppress(OSError):
-            partial.unlink()
+    with partial_file(path) as partial, partial.open("wb") as file:
+        yield file

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from splatserve.formats.builder import SH_TERMS, batches
+from splatserve.formats.builder import SH_TERMS, batches, covariance_triangles
 from splatserve.scene import limits
 from splatserve.scene.errors import InvalidArgumentError, LimitExceededError
 from splatserve.scene.splats import GEOMETRY_COLUMNS, ColorMode, Splats
@@ -77,12 +77,7 @@ def _from_scales(arrays: SplatArrays, count: int) -> _Float32s:
 
     covariances = np.empty((count, 6), np.float32)
     for rows in batches(count):
-        unit = quaternions[rows, None].astype(float)
-        unit /= np.linalg.norm(unit, axis=2, keepdims=True)
-        w, vector = unit[..., :1], unit[..., 1:]
-        axes = scales[rows, :, None] * np.eye(3)  # a row each, before and after the rotation
-        axes += 2 * np.cross(vector, np.cross(vector, axes) + w * axes)
-        covariances[rows] = (axes.transpose(0, 2, 1) @ axes)[:, *_UPPER_TRIANGLE]
+        covariances[rows] = covariance_triangles(scales[rows], quaternions[rows]).T
     return covariances
 
 

@@ -8,17 +8,14 @@ else. The first failing input is kept.
 
 import argparse
 import json
-import logging
 import random
-import resource
 import shutil
 import signal
 import tempfile
 import time
-import warnings
 from pathlib import Path
 
-from scripts.fuzz_formats import HANG_SECONDS, MEMORY_BYTES, damaged_bytes, damaged_json, interrupt
+from scripts.fuzz_formats import HANG_SECONDS, damaged_bytes, damaged_json, guard_process
 from splatserve.formats.cameras.registry import read_cameras
 from splatserve.formats.cameras.selection import sized
 from splatserve.scene.errors import InvalidArgumentError
@@ -59,10 +56,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
 
-    logging.disable(logging.WARNING)
-    warnings.simplefilter("error")
-    signal.signal(signal.SIGPROF, interrupt)
-    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+    guard_process()
     for write in WRITERS:
         folder = Path(tempfile.mkdtemp(prefix="fuzz-cameras-"))
         print(f"{write.__name__:14} {folder}", end=" ", flush=True)
