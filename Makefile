@@ -71,7 +71,7 @@ check-manifests: ## Apply deploy/ to a kube-apiserver on loopback
 	$(PYTHON) scripts/check_manifests.py
 
 clean: ## Remove .venv, build products and caches
-	rm -rf .venv build dist demo.webp .hypothesis .*_cache
+	rm -rf .venv build dist demo.webp .*_cache
 	find . -name __pycache__ -type d -prune -exec rm -rf {} +
 
 $(STAMPS)/venv:

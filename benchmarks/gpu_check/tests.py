@@ -9,7 +9,7 @@ from benchmarks.gpu_check.part import open_device
 def run(emulate: bool) -> None:
     open_device(emulate)  # without a device, every test would skip and pytest would succeed
     selection = ["cuda_emulated", "tests/device"] if emulate else ["gpu"]
-    options = ["-p", "tests.emulator.bare_tree", "-p", "no:cacheprovider", "-q", "--tb=short"]
+    options = ["-p", "no:cacheprovider", "-q", "--tb=short"]
     if status := subprocess.call(
         [sys.executable, "-u", "-m", "pytest", *options, "-m", *selection]
     ):
