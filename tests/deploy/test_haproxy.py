@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from splatserve import Camera, Client, Output, Shot, Tls
-from splatserve.scene.errors import ModelNotFoundError, PermissionDeniedError, SplatserveError
+from splatserve.scene.errors import ModelNotFoundError, PermissionDeniedError
 from splatserve.v1.render_service_pb2 import RenderFrameRequest
 from splatserve.v1.render_service_pb2_grpc import RenderServiceStub
 from tests.deploy.cluster import HAPROXY, fetch, running_proxy, running_replicas
@@ -173,9 +173,6 @@ def test_the_proxy_can_end_tls(replicas, tmp_path):
         assert client.render(NAMES[0], camera()).color.width == 32
 
 
-@pytest.mark.xfail(
-    raises=SplatserveError, reason="the client does not yet retry a stream that a proxy cut short"
-)
 def test_a_sequence_loses_no_frame_when_its_replica_is_killed(models, tmp_path):
     # Together far more than the buffers on the way can hold, so the kill comes in mid-stream.
     shots = [Shot(camera(index / 50, 400, 300)) for index in range(200)]

@@ -57,7 +57,28 @@ def test_replicas_share_a_folder(tmp_path):
             assert upload_whole(second, OLD).version == 1
             slow.send(SECOND_HALF)
             assert slow.finish().version == 2
-            assert splats_drawn(second) == 10_000
+            wait_until(lambda: splats_drawn(second) == 10_000)
+
+
+def test_a_replica_follows_a_newer_version_and_keeps_its_own_past_a_broken_one(tmp_path):
+    repository = tmp_path / "models"
+    repository.mkdir()
+    (repository / "m.ply").write_bytes(OLD)
+
+    def publish(version, data):
+        (draft := tmp_path / "draft").mkdir()
+        (draft / "m.ply").write_bytes(data)
+        (repository / "m").mkdir(exist_ok=True)
+        draft.rename(repository / "m" / str(version))
+
+    log = tmp_path / "log"
+    with log.open("w") as stderr, running_server(repository, stderr=stderr) as server:
+        assert splats_drawn(server) == 50
+        publish(1, FIRST_HALF)
+        wait_until(lambda: "as version 1 fails" in log.read_text())
+        assert splats_drawn(server) == 50
+        publish(2, NEW)
+        wait_until(lambda: splats_drawn(server) == 10_000)
 
 
 def test_a_write_that_fails_midway_fails_only_its_upload(tmp_path):

@@ -45,7 +45,7 @@ def plan_occluders(
     @functools.lru_cache(maxsize=1)
     def read(depth_file: Path, color_file: Path | None, size: Size) -> Occluder:
         with _reading(color_file, "--occluder-color"):
-            color = color_file and _read_color(color_file, size)
+            color = None if color_file is None else _read_color(color_file, size)
         with _reading(depth_file, "--occluder-depth"):
             return Occluder(_read_depth(depth_file, size, depth_scale), color)
 
@@ -82,7 +82,8 @@ def _read_depth(path: Path, size: Size, depth_scale: float) -> NDArray[Any]:
         _check_size(picture.size, size)
         if picture.mode not in ("I;16", "I"):
             raise InvalidArgumentError("must be 16-bit grey, in steps of --depth-scale")
-        return np.array(picture) * depth_scale
+        depth = np.array(picture) * depth_scale
+    return np.asarray(depth)
 
 
 def _read_color(path: Path, size: Size) -> NDArray[np.uint8]:

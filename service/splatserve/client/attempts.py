@@ -7,7 +7,7 @@ from typing import Any
 import grpc
 
 from splatserve.client.arguments import as_timeout
-from splatserve.client.endpoint import Endpoint
+from splatserve.client.endpoint import Endpoint, status_code
 
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 2.0
@@ -38,7 +38,7 @@ class Attempts:
         pause_seconds = self._pause_seconds * random.uniform(0.8, 1.2)
         seconds_left = self._seconds_left()
         if (
-            failure.code() is not grpc.StatusCode.UNAVAILABLE
+            status_code(failure) is not grpc.StatusCode.UNAVAILABLE
             or not self._retries_left
             or (seconds_left is not None and seconds_left <= pause_seconds)
         ):

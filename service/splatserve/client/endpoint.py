@@ -27,6 +27,7 @@ _REFUSALS = {
     grpc.StatusCode.UNAUTHENTICATED: errors.UnauthenticatedError,
     grpc.StatusCode.PERMISSION_DENIED: errors.PermissionDeniedError,
 }
+_CUT_SHORT = (grpc.StatusCode.UNKNOWN, grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,7 +101,7 @@ class Endpoint:
         if status := rpc_status.from_call(failure):
             return read_status(status)
         server, details = quoted(self._address), failure.details()
-        match failure.code():
+        match status_code(failure):
             case grpc.StatusCode.UNAVAILABLE:
                 tls = "without TLS" if self._credentials is None else "with matching certificates"
                 return errors.UnavailableError(
@@ -115,6 +116,13 @@ class Endpoint:
                 return _REFUSALS[code](f"{server} refused the call: {details}")
             case code:
                 return SplatserveError(f"the call to {server} ended with {code.name}: {details}")
+
+
+def status_code(failure: grpc.RpcError) -> grpc.StatusCode:
+    """A proxy whose server dies ends the stream with no status. That counts as UNAVAILABLE."""
+    if failure.code() in _CUT_SHORT and (failure.details() or "").startswith("Stream removed"):
+        return grpc.StatusCode.UNAVAILABLE
+    return failure.code()
 
 
 def _credentials(tls: Tls) -> grpc.ChannelCredentials:

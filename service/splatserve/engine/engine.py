@@ -14,6 +14,7 @@ from splatserve.backends.cpu.threads import usable_cores
 from splatserve.backends.interface import Backend
 from splatserve.engine.catalog import find_models
 from splatserve.engine.config import EngineConfig
+from splatserve.engine.follower import VersionFollower
 from splatserve.engine.loader import Loader
 from splatserve.engine.model import Model
 from splatserve.engine.pipeline import Encoder, Pipeline
@@ -78,6 +79,7 @@ class Engine:
         provider = replace(provider, watchdog=self._watchdog)
         loader = Loader(chosen, provider, self._render_thread, config)
         self.models = ModelStore(found, loader, self._render_thread, config.repository)
+        self._follower = VersionFollower(self.models)
         self._pipeline = Pipeline(
             chosen,
             self.models,
@@ -95,6 +97,7 @@ class Engine:
 
     def close(self) -> None:
         """Stops all threads. Frames that are not finished by then fail with UnavailableError."""
+        self._follower.close()
         self._render_thread.close()
         self.models.close()
         self._pipeline.close()

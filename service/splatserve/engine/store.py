@@ -84,6 +84,11 @@ class ModelStore:
         """The message of a DeviceLostError that a load has met."""
         return self._loader_threads.device_loss
 
+    def loaded_versions(self) -> dict[str, int]:
+        with self._lock:
+            loaded = [slot.load for slot in self._slots.values() if slot.memory_bytes is not None]
+        return {load.result().info.name: load.result().info.version for load in loaded}
+
     def memory_bytes(self) -> int:
         """What the loaded models count against the budget."""
         with self._lock:
@@ -109,6 +114,11 @@ class ModelStore:
         self.require(name)
         with self._lock:
             return self._start(name, on_purpose=True)
+
+    def refresh(self, name: str) -> Future[Model] | None:
+        """Reloads unasked: so not a model that has been unloaded, nor one that is held back."""
+        with self._lock:
+            return self._start(name, on_purpose=False) if name in self._slots else None
 
     def unload(self, name: str) -> Future[None]:
         """The result is set once the frames queued so far have been drawn."""
