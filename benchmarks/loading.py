@@ -1,4 +1,4 @@
-"""Times the reading of a PLY of SH degree 3, and measures its peak memory.
+"""Times the loading of a PLY of SH degree 3 until it can be drawn, and measures its peak memory.
 
 python benchmarks/loading.py [SPLATS ...] [--folder FOLDER]
 
@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
+from splatserve.backends.cpu.backend import CpuBackend
 from splatserve.formats.registry import read_splats
 
 MAX_SECONDS_PER_MILLION = 1.0
@@ -45,7 +46,7 @@ def write_scene(path: Path, count: int) -> None:
 def read(path: Path) -> tuple[float, float, int]:
     """Seconds, processor seconds, and the peak of resident bytes."""
     start, processor_start = time.perf_counter(), time.process_time()
-    read_splats(path)
+    CpuBackend().load(read_splats(path), owned=True)
     seconds, processor_seconds = time.perf_counter() - start, time.process_time() - processor_start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return seconds, processor_seconds, peak * (1 if sys.platform == "darwin" else 1024)

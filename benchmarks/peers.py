@@ -3,7 +3,7 @@
     python -m benchmarks.peers SCENE CAMERA.json... [--pictures FOLDER]
 
 Needs `pip install open3d` and a Vulkan driver. Use a recent lavapipe (conda-forge's mesa-lavapipe,
-named in VK_ICD_FILENAMES): Mesa 22 makes Open3D six times slower, which would flatter us.
+named in VK_ICD_FILENAMES): an old one slows Open3D down, which would flatter us.
 """
 
 import argparse
@@ -85,9 +85,11 @@ def main() -> None:
     parser.add_argument("cameras", type=Path, nargs="+", help="of one size, with fx, fy, cx, cy")
     parser.add_argument("--frames", type=int, default=11)
     parser.add_argument("--pictures", type=Path, help="where to save both renderers' frames")
+    parser.add_argument("--instruction-set", help="such as avx2; by default the fastest")
     arguments = parser.parse_args()
 
-    splats, backend = read_splats(arguments.scene), CpuBackend()
+    splats = read_splats(arguments.scene)
+    backend = CpuBackend(instruction_set=arguments.instruction_set)
     draws = [Draw(backend.load(splats), Instance("scene"))]
     views = {path.stem: read_view(path) for path in arguments.cameras}
     first = next(iter(views.values()))

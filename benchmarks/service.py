@@ -5,6 +5,7 @@ python -m benchmarks.service SCENE CAMERA.json
 
 import argparse
 import io
+import itertools
 import statistics
 import subprocess
 import sys
@@ -77,9 +78,8 @@ def main() -> None:
         away = np.eye(4)
         away[2, 3] = -1e6
         empty = Camera(width=64, height=64, world_to_camera=away)
-        (trip,) = median_ms(
-            {"trip": lambda step: client.render(name, swaying(empty, step))}, 500
-        ).values()
+        cameras = itertools.cycle([swaying(empty, step) for step in range(100)])
+        (trip,) = median_ms({"trip": lambda _: client.render(name, next(cameras))}, 1000).values()
         print(f"Empty 64x64 round trip: {trip:.2f} ms")
         print_sequence_rate(client, arguments.scene, frame.camera)
     print_png(frame.color.to_numpy())

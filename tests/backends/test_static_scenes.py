@@ -31,6 +31,14 @@ def test_spatial_order_keeps_every_row_and_brings_neighbours_together(large):
     assert step < scattered_step / 10
 
 
+def test_ordering_in_place_gives_the_same_rows_in_the_same_arrays(large):
+    copy = replace(large, geometry=large.geometry.copy(), color=large.color.copy())
+    ordered, expected = in_spatial_order(copy, in_place=True), in_spatial_order(large)
+    assert (ordered.geometry is copy.geometry, ordered.color is copy.color) == (True, True)
+    assert ordered.geometry.tobytes() == expected.geometry.tobytes()
+    assert ordered.color.tobytes() == expected.color.tobytes()
+
+
 def test_coincident_splats_keep_their_order(large):
     stacked = replace(large, geometry=np.tile(large.geometry[1], (len(large), 1)))
     assert np.array_equal(in_spatial_order(stacked).color, large.color)

@@ -17,9 +17,9 @@ from splatserve import (
     SplatserveError,
 )
 from splatserve.backends.choice import choose_backend
+from splatserve.engine.config import EngineConfig
 from splatserve.engine.engine import Engine
 from splatserve.server.lifecycle import serving_in_background
-from splatserve.server.render_service import FRAMES_IN_FLIGHT
 from tests.support.serving import PATIENCE_SECONDS
 
 CAMERA = Camera(width=16, height=16)
@@ -97,13 +97,23 @@ def test_a_sequence_works_only_a_few_frames_ahead_and_stops_when_its_client_leav
     with ThreadPoolExecutor() as pool, Client(address) as leaving:
         pool.submit(list, leaving.render_sequence("haze", [Shot(CAMERA)] * 100))
         assert backend.entered.wait(PATIENCE_SECONDS)
-        _, *waiting = [engine.next_submitted() for _ in range(FRAMES_IN_FLIGHT)]
+        _, *waiting = [engine.next_submitted() for _ in range(engine.frames_in_flight)]
     assert all(done.wait(PATIENCE_SECONDS) for done in waiting)
     assert engine.submitted.empty()
 
     backend.gate.set()
     client.render("haze", CAMERA)
     assert backend.frames == 2  # the one that had begun, and this one
+
+
+def test_a_sequence_is_not_refused_for_its_own_frames_in_a_short_queue(models):
+    config = EngineConfig(max_queued_frames=2)
+    with (
+        Engine([models], backend="cpu", config=config) as engine,
+        serving_in_background(engine) as address,
+        Client(address, timeout_seconds=PATIENCE_SECONDS) as client,
+    ):
+        assert len(list(client.render_sequence("haze", [Shot(CAMERA)] * 9))) == 9
 
 
 def test_a_frame_whose_deadline_passes_in_the_queue_is_not_rendered(backend, engine, client):

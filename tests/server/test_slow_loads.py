@@ -64,9 +64,9 @@ def test_a_load_keeps_no_request_that_is_cancelled_meanwhile(models):
     may_load = threading.Event()
 
     class SlowBackend(CpuBackend):
-        def load(self, splats):
+        def load(self, splats, **options):
             may_load.wait(PATIENCE_SECONDS)
-            return super().load(splats)
+            return super().load(splats, **options)
 
     def request():
         return FrameRequest(Scene([Instance("cloud")]), Shot(Camera(width=16, height=16)))

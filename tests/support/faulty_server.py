@@ -20,10 +20,10 @@ FATAL_SPLATS = 7  # loading a model with this many loses the device
 
 
 class FaultyBackend(CpuBackend):
-    def load(self, splats):
+    def load(self, splats, **options):
         if len(splats) == FATAL_SPLATS:
             raise DeviceLostError("the device failed")
-        return super().load(splats)
+        return super().load(splats, **options)
 
     def render(self, view, options, batches, plan):
         if view.width == HELD:

@@ -101,8 +101,8 @@ class Backend(Protocol):
     @property
     def device(self) -> Device: ...
 
-    def load(self, splats: Splats) -> DeviceSplats:
-        """Puts a static scene on the device."""
+    def load(self, splats: Splats, *, owned: bool = False) -> DeviceSplats:
+        """Puts a static scene on the device. If its arrays are `owned`, they may be reordered."""
 
     def warm_up(self, splats: DeviceSplats) -> None:
         """Compiles what splats of this kind need, so that their first frame does not wait."""

@@ -4,8 +4,10 @@ Whole runs of rows are then culled at once, and binning and blending stay within
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from splatserve.scene.splats import Splats
 
@@ -13,12 +15,13 @@ _FEWEST_ROWS = 1 << 15  # a smaller scene fits the caches in any order
 _BITS_PER_AXIS = 10
 _SAMPLE_ROWS = 1 << 14
 _CHUNK_ROWS = 1 << 15
+_SLAB_BYTES = 32
 
 _CELLS = np.arange(1 << _BITS_PER_AXIS, dtype=np.uint64)
 _SPREAD = sum((_CELLS >> bit & 1) << 3 * bit for bit in range(_BITS_PER_AXIS))
 
 
-def in_spatial_order(splats: Splats) -> Splats:
+def in_spatial_order(splats: Splats, *, in_place: bool = False) -> Splats:
     """Sorted along a Morton curve. Rows in one cell, such as coincident ones, keep their order."""
     count = len(splats)
     if count < _FEWEST_ROWS:
@@ -39,6 +42,19 @@ def in_spatial_order(splats: Splats) -> Splats:
                 keys[rows] |= np.take(_SPREAD << 32 + axis, cells.astype(np.intp), mode="clip")
     keys.sort()
     order = (keys & 0xFFFFFFFF).view(np.int64)
-    return replace(
-        splats, geometry=splats.geometry.take(order, axis=0), color=splats.color.take(order, axis=0)
+    geometry, color = (
+        _reordered(each, order, in_place) for each in (splats.geometry, splats.color)
     )
+    return replace(splats, geometry=geometry, color=color)
+
+
+def _reordered(array: NDArray[Any], order: NDArray[np.int64], in_place: bool) -> NDArray[Any]:
+    if not (in_place and array.flags.writeable and array.flags.c_contiguous):
+        return array.take(order, axis=0)
+    # A few columns at a time, so that a large scene is never in memory twice.
+    row_bytes = array.view(np.uint8)
+    for start in range(0, row_bytes.shape[1], _SLAB_BYTES):
+        slab = row_bytes[:, start : start + _SLAB_BYTES]
+        items = slab.view(np.dtype((np.void, slab.shape[1])))[:, 0]
+        items[:] = items[order]
+    return array

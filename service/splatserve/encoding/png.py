@@ -1,4 +1,4 @@
-"""PNG with one fixed filter and ISA-L's deflate: ten times as fast as Pillow, at the same size."""
+"""PNG with one fixed filter and run-length deflate: far faster than Pillow, at about its size."""
 
 import struct
 import zlib
@@ -32,6 +32,8 @@ def encode_png(pixels: NDArray[Any]) -> bytes:
 
 
 def _deflate(data: NDArray[np.uint8]) -> bytes:
-    from isal import isal_zlib  # imported here, since the other encodings work without it
+    from zlib_ng import zlib_ng  # imported here, since the other encodings work without it
 
-    return isal_zlib.compress(data.data, 1)
+    # ISA-L is twice as fast again, but its bytes for one picture differ between processes.
+    compressor = zlib_ng.compressobj(1, memLevel=9, strategy=zlib_ng.Z_RLE)
+    return compressor.compress(data.data) + compressor.flush()

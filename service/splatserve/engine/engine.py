@@ -87,6 +87,8 @@ class Engine:
             encoders=min(cores, _MOST_ENCODERS),
             max_queued_frames=config.max_queued_frames,
         )
+        # Of one sequence: enough to occupy every encoder, within one client's half of the queue.
+        self.frames_in_flight = min(self._pipeline.depth + 1, (config.max_queued_frames + 1) // 2)
         self._hung_seconds = config.inference_timeout_seconds + config.hang_timeout_seconds
 
     def __enter__(self) -> Self:
@@ -169,7 +171,7 @@ class Engine:
         try:
             for request in requests:
                 ahead.append(self.submit(request))
-                if len(ahead) > self._pipeline.depth:
+                if len(ahead) >= self.frames_in_flight:
                     yield ahead.popleft().result()
             while ahead:
                 yield ahead.popleft().result()

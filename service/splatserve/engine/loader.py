@@ -78,7 +78,7 @@ class Loader:
         if settings.antialiased is not None:
             splats = replace(splats, antialiased=settings.antialiased)
         with self._device_turn:
-            on_device = self._backend.load(splats)
+            on_device = self._backend.load(splats, owned=True)
             self._backend.warm_up(on_device)
         info = _describe(
             on_device,

@@ -25,8 +25,14 @@ def configure_logging(log_format: LogFormat, level: LogLevel) -> None:
     """Sends the process's log to standard error. Libraries' records show from warnings up."""
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonFormatter() if log_format is LogFormat.JSON else _TextFormatter())
+    handler.addFilter(_is_not_a_client_leaving)
     logging.basicConfig(handlers=[handler], force=True)
     logging.getLogger("splatserve").setLevel(level.name)
+
+
+def _is_not_a_client_leaving(record: logging.LogRecord) -> bool:
+    """gRPC logs a traceback if a deadline passes just as its response is being written."""
+    return not record.getMessage().startswith("ExecuteBatchError raised in core by servicer")
 
 
 class _TextFormatter(logging.Formatter):

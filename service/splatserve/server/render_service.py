@@ -27,9 +27,6 @@ from splatserve.wire.live import read_live_request, write_live_response
 _Request = TypeVar("_Request", bound=Message)
 _Parsed = TypeVar("_Parsed")
 
-# Of one sequence: enough to keep the render thread and the encoders busy together, and few
-# enough that other calls get their turn.
-FRAMES_IN_FLIGHT = 4
 _VIDEO_FRAMES_IN_FLIGHT = 2  # a video's frames are encoded one at a time
 
 # Checking a larger request, with its many matrices, would hold up the event loop.
@@ -56,7 +53,7 @@ class RenderService(RenderServiceServicer):
         async with handling(context) as call:
             requests = await _read(_read_sequence, request)
             is_video = requests[0].output.encoding is Encoding.H264
-            depth = _VIDEO_FRAMES_IN_FLIGHT if is_video else FRAMES_IN_FLIGHT
+            depth = _VIDEO_FRAMES_IN_FLIGHT if is_video else self._engine.frames_in_flight
             chain = FrameChain(self._engine, call.client)
             in_flight: deque[asyncio.Future[Frame]] = deque()
             try:

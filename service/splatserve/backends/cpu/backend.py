@@ -38,8 +38,8 @@ class CpuBackend:
         self.device = HostDevice(f"{instruction_set}, {threads} thread{'s' * (threads > 1)}")
         self.bands = 0  # that the last frame was drawn in
 
-    def load(self, splats: Splats) -> DeviceSplats:
-        placed = place(in_spatial_order(splats), self.device)
+    def load(self, splats: Splats, *, owned: bool = False) -> DeviceSplats:
+        placed = place(in_spatial_order(splats, in_place=owned), self.device)
         if placed.geometry.dtype != np.float32:
             return placed
         clusters = _native.measure_clusters(placed.geometry.pointer, placed.capacity)

@@ -24,8 +24,8 @@ class CudaBackend:
         self._pair_budget = pair_budget
         self._renderer: FrameRenderer | None = None
 
-    def load(self, splats: Splats) -> DeviceSplats:
-        return place(in_spatial_order(splats), self.device)
+    def load(self, splats: Splats, *, owned: bool = False) -> DeviceSplats:
+        return place(in_spatial_order(splats, in_place=owned), self.device)
 
     def warm_up(self, splats: DeviceSplats) -> None:
         preprocess_kernel(self.device, splats)
