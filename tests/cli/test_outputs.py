@@ -175,7 +175,7 @@ def test_paths_start_at_the_scene_file_and_an_orbit_follows_a_moved_model(folder
         ("--depth d/ --normals d/", "depth and normals would both go to"),
         ("--depth a.jpg --depth-range 3,1", "--depth-range: must be a depth of 0 or more"),
         ("--depth a.png --depth-scale 0", "--depth-scale: must be greater"),
-        ("-o a.png --format jpg", "--format: is for a folder"),
+        ("-o a.png --encoding jpeg", "--encoding: is for a folder"),
         ("-o a.gif --transparent", "--transparent: .gif has no alpha"),
         ("--depth a.npy --transparent", "add --output"),
         ("-o a.png --occluder-color grey.png", "add --occluder-depth"),

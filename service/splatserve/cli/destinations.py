@@ -150,9 +150,9 @@ def _plane(name: str, text: str, flags: OutputFlags, plan: ShotPlan, shared: Out
 
 
 def _picture_suffix(text: str, flags: OutputFlags, plan: ShotPlan) -> str:
-    return (
-        f".{flags.folder_format or 'png'}" if is_folder(text, plan) else Path(text).suffix.lower()
-    )
+    if not is_folder(text, plan):
+        return Path(text).suffix.lower()
+    return ".jpg" if flags.folder_encoding == "jpeg" else f".{flags.folder_encoding or 'png'}"
 
 
 def _refuse_idle_flags(flags: OutputFlags, plan: ShotPlan, plane_paths: Sequence[str]) -> None:
@@ -163,9 +163,9 @@ def _refuse_idle_flags(flags: OutputFlags, plan: ShotPlan, plane_paths: Sequence
             flag = "--transparent" if flags.transparent else "--postprocess"
             raise InvalidArgumentError("applies to colour; add --output", flag)
     pictures = [flags.output, *(plane_paths if flags.plane_form == Form.PREVIEW.value else ())]
-    if flags.folder_format and not any(each and is_folder(each, plan) for each in pictures):
+    if flags.folder_encoding and not any(each and is_folder(each, plan) for each in pictures):
         raise InvalidArgumentError(
-            "is for a folder of colour or previews; a file's suffix gives its format", "--format"
+            "is for a folder of colour or previews; a file's suffix gives its format", "--encoding"
         )
 
 

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import typer
 
 
-class FolderFormat(enum.StrEnum):
+class FolderEncoding(enum.StrEnum):
     PNG = "png"
-    JPG = "jpg"
+    JPEG = "jpeg"
     WEBP = "webp"
     RAW = "raw"
 
@@ -69,7 +69,8 @@ class OutputFlags:
         str | None,
         typer.Option(metavar="MODEL", help="An image-to-image model that colour goes through."),
     ] = None
-    folder_format: Annotated[
-        FolderFormat | None, typer.Option("--format", help="Of a folder's pictures. Default: png.")
+    folder_encoding: Annotated[
+        FolderEncoding | None,
+        typer.Option("--encoding", help="Of a folder's pictures. Default: png."),
     ] = None
     quality: Annotated[int, typer.Option(min=1, max=100, help="JPEG, WebP or MP4 quality.")] = 90
