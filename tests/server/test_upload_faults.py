@@ -60,7 +60,10 @@ def test_replicas_share_a_folder(tmp_path):
             wait_until(lambda: splats_drawn(second) == 10_000)
 
 
-def test_a_replica_follows_a_newer_version_and_keeps_its_own_past_a_broken_one(tmp_path):
+@pytest.mark.parametrize("mended_version", [2, 1], ids=["next number", "number used again"])
+def test_a_replica_follows_a_newer_version_and_keeps_its_own_past_a_broken_one(
+    tmp_path, mended_version
+):
     repository = tmp_path / "models"
     repository.mkdir()
     (repository / "m.ply").write_bytes(OLD)
@@ -77,7 +80,8 @@ def test_a_replica_follows_a_newer_version_and_keeps_its_own_past_a_broken_one(t
         publish(1, FIRST_HALF)
         wait_until(lambda: "as version 1 fails" in log.read_text())
         assert splats_drawn(server) == 50
-        publish(2, NEW)
+        (repository / "m" / "1").rename(tmp_path / "rolled back")
+        publish(mended_version, NEW)
         wait_until(lambda: splats_drawn(server) == 10_000)
 
 

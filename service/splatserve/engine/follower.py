@@ -19,7 +19,7 @@ class VersionFollower:
 
     def __init__(self, store: ModelStore) -> None:
         self._store = store
-        self._tried: dict[str, int] = {}
+        self._tried: dict[str, tuple[int, int]] = {}  # a version, and when its folder changed
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="splatserve-follow", daemon=True)
         self._thread.start()
@@ -39,11 +39,15 @@ class VersionFollower:
                     _log.warning("Cannot look for a newer %s: %s", quoted(name), error)
 
     def _follow(self, name: str, loaded_version: int) -> None:
-        newest = max((entry.version for entry in self._store.catalog.entries(name)), default=0)
-        if newest > loaded_version and newest != self._tried.get(name):
-            self._tried[name] = newest
+        newest = max(self._store.catalog.entries(name), key=lambda e: e.version, default=None)
+        if newest is None or newest.version <= loaded_version:
+            return
+        # The number alone would not do: after a rollback, the next upload takes it again.
+        attempt = (newest.version, newest.path.parent.stat().st_ctime_ns)
+        if attempt != self._tried.get(name):
+            self._tried[name] = attempt
             if (load := self._store.refresh(name)) is not None:
-                load.add_done_callback(partial(_report, name, newest))
+                load.add_done_callback(partial(_report, name, newest.version))
 
 
 def _report(name: str, version: int, load: Future[Model]) -> None:
