@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import onnxruntime
 import pytest
+from onnx import TensorProto, helper
 
 from splatserve.device.host import HostDevice
 from splatserve.generators.provider import (
@@ -40,6 +41,24 @@ def test_the_installed_cuda_provider_knows_every_option():
     for text in (*options, options["arena_extend_strategy"]):
         assert library_has_string("*providers_cuda.*", text), text
     assert not library_has_string("*providers_cuda.*", "user_compute_streams")
+
+
+@pytest.mark.parametrize(
+    ("opset", "ir_version", "message"),
+    [
+        (999, 8, r"its opset is 999, .* up to \d+; export it with an older one, such as 18$"),
+        (18, 99, r"its IR version is 99, .* up to \d+; save it with an older ir_version"),
+    ],
+)
+def test_a_model_too_new_for_the_runtime_is_refused_with_the_fix(opset, ir_version, message):
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xy")
+    model = helper.make_model(
+        helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "new", [x], [y]),
+        opset_imports=[helper.make_opsetid("", opset)],
+        ir_version=ir_version,
+    )
+    with pytest.raises(ModelError, match=message):
+        Provider(name=CPU, device=HostDevice(), threads=1).open_session(model.SerializeToString())
 
 
 def test_the_installed_runtime_knows_every_session_and_run_entry(monkeypatch):

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -26,6 +27,15 @@ _NVIDIA_PCI_ID = 0x10DE
 _OUT_OF_MEMORY_SIGNS = ("Failed to allocate memory", "bad_alloc", "out of memory")
 _ARENA_FULL_SIGN = "is smaller than requested bytes"
 _LONGEST_CAUSE = 500
+# By default, the onnx package stamps a model with versions that the runtime may not know yet.
+_TOO_NEW = {
+    r"Opset (\d+) is under development.*domain ai\.onnx is till opset (\d+)": (
+        "its opset is {}, and this runtime reads up to {}; export it with an older one, such as 18"
+    ),
+    r"Unsupported model IR version: (\d+), max supported IR version: (\d+)": (
+        "its IR version is {}, and this runtime reads up to {}; save it with an older ir_version"
+    ),
+}
 
 _Run = Callable[[onnxruntime.RunOptions], Any]
 
@@ -198,6 +208,9 @@ def runtime_errors(failure: str, folder: Path | None = None) -> Iterator[None]:
                 cause = cause.replace(f"{spelling}{os.sep}", "")
         if any(sign in cause for sign in _OUT_OF_MEMORY_SIGNS):
             raise MemoryError(cause) from error
+        for sign, advice in _TOO_NEW.items():
+            if versions := re.search(sign, cause):
+                raise ModelError(f"{failure}: {advice.format(*versions.groups())}") from error
         raise ModelError(f"{failure}: {quoted(cause, _LONGEST_CAUSE)}") from error
 
 
