@@ -68,7 +68,7 @@ def _model_files(model: Path, name: str) -> dict[str, Path]:
 
 def _data_files(model: Path, given: Iterable[PathLike]) -> dict[str, Path]:
     """These keep their names, which are recorded inside the model."""
-    if isinstance(given, str):
+    if isinstance(given, str | os.PathLike):
         raise InvalidArgumentError("must be a list of paths, not one path", "data_files")
     paths = list(map(_absolute, given))
     usual = {".onnx": f"{model.name}.data", ".gltf": f"{model.stem}.bin"}.get(model.suffix.lower())
