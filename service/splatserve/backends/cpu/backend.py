@@ -1,5 +1,6 @@
 """Hands frames to the C++ renderer."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -8,6 +9,7 @@ import numpy as np
 
 from splatserve.backends import params, targets
 from splatserve.backends.cpu import _native
+from splatserve.backends.cpu.memory import available_bytes
 from splatserve.backends.cpu.threads import usable_cores
 from splatserve.backends.interface import COLOR_ONLY, Draw, FramePlan, Rendering
 from splatserve.backends.ordering import in_spatial_order
@@ -20,6 +22,9 @@ from splatserve.scene.request import RenderOptions
 from splatserve.scene.splats import Splats
 
 PAIR_BUDGET = 1 << 25  # of 8 bytes each
+
+_BYTES_PER_ROW = 60  # a record, a depth, a box and a surface, if the splat turns out to be visible
+_SMALL_FRAME_ROWS = 1 << 22  # up to this, a frame's memory is neither checked nor given back
 
 
 class CpuBackend:
@@ -34,7 +39,11 @@ class CpuBackend:
     ) -> None:
         threads = threads or usable_cores()
         instruction_set = instruction_set or _native.instruction_sets()[0]
-        self._renderer = _native.Renderer(instruction_set, threads, pair_budget)
+        self._new_renderer = functools.partial(
+            _native.Renderer, instruction_set, threads, pair_budget
+        )
+        self._renderer = self._new_renderer()
+        self._rows_held = _SMALL_FRAME_ROWS  # that the renderer's buffers have been allowed
         self.device = HostDevice(f"{instruction_set}, {threads} thread{'s' * (threads > 1)}")
         self.bands = 0  # that the last frame was drawn in
 
@@ -64,17 +73,22 @@ class CpuBackend:
             params.frame_params(view, options).tobytes(), targets.table(images, plan).tobytes()
         )
 
-        splats, clock = 0, StageClock(device)
+        splats, frame_rows, clock = 0, 0, StageClock(device)
         for draws, table in params.instance_tables(view, options, batches):
             clock.end("inference")
             rows = [_live_rows(draw.splats) for draw in draws]
             sources = [_source(draw.splats, count) for draw, count in zip(draws, rows, strict=True)]
+            frame_rows += sum(rows)
+            self._allow(frame_rows)
             renderer.preprocess(sources, table.tobytes())
             splats += sum(itertools.compress(rows, table["wrapped"] == 0))
             clock.end("preprocess")
         report = renderer.finish()
         clock.end("finish")  # which times its own two stages
         self.bands = report.bands
+        if self._rows_held > max(4 * frame_rows, _SMALL_FRAME_ROWS):
+            # Buffers only grow, so one huge frame would otherwise keep its memory for ever.
+            self._renderer, self._rows_held = self._new_renderer(), _SMALL_FRAME_ROWS
 
         color = as_numpy(images["color"])
         if plan.postprocess is not None:
@@ -92,6 +106,12 @@ class CpuBackend:
             postprocess_ms=times["postprocess"],
         )
         return Rendering(color, stats, {plane: as_numpy(images[plane]) for plane in plan.planes})
+
+    def _allow(self, rows: int) -> None:
+        if rows > self._rows_held:
+            if (rows - self._rows_held) * _BYTES_PER_ROW > available_bytes():
+                raise MemoryError(f"{rows:,} splats may not fit in the memory that is left")
+            self._rows_held = rows
 
 
 def _live_rows(splats: DeviceSplats) -> int:
