@@ -151,15 +151,14 @@ def test_the_proxy_refuses_what_would_change_only_one_replica(client):
             change(NAMES[0])
 
 
-def test_an_upload_reaches_all_replicas_and_a_new_version_needs_reloads(replicas, client, tmp_path):
+def test_an_upload_reaches_all_replicas_and_so_does_a_new_version(replicas, client, tmp_path):
     (path := tmp_path / "chair.ply").write_bytes(ply(5000))
     with ExitStack() as stack:
         fleet = [stack.enter_context(connect(replica)).models for replica in replicas]
         client.models.upload(path)
         assert [each.get("chair").version for each in fleet] == [1, 1, 1]
         client.models.upload(path)
-        assert sorted(each.get("chair").version for each in fleet) == [1, 1, 2]
-        assert [each.reload("chair").version for each in fleet] == [2, 2, 2]
+        wait_until(lambda: [each.get("chair").version for each in fleet] == [2, 2, 2])
 
 
 def test_the_proxy_can_end_tls(replicas, tmp_path):
