@@ -42,10 +42,10 @@ def bench(
     engine_flags: EngineFlags,
 ) -> None:
     """Measure stage times, frame rate and memory. The camera sways, so no frame repeats."""
-    from splatserve.cli.scenes import subject_of
     from splatserve.cli.shots import plan_shots
     from splatserve.engine.benchmark import run_benchmark
     from splatserve.engine.engine import Engine
+    from splatserve.scene.framing import subject_of
     from splatserve.scene.request import Encoding, FrameRequest, Instance, Output, Scene
     from splatserve.scene.values import member
 

@@ -58,8 +58,9 @@ def render(
     from splatserve.cli.occluders import plan_occluders
     from splatserve.cli.renderers import LocalRenderer, RemoteRenderer
     from splatserve.cli.replicas import Replicas
-    from splatserve.cli.scenes import plan_scene, subject_of, with_local_names
+    from splatserve.cli.scenes import plan_scene, with_local_names
     from splatserve.cli.shots import plan_shots
+    from splatserve.scene.framing import subject_of
 
     refuse_idle_flags(
         context,

@@ -1,21 +1,15 @@
 """From MODEL arguments or a scene file to a scene, and to the files that an engine needs for it."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from splatserve.cli.flags import fields_as_flags
 from splatserve.cli.options import DEMO_MODEL, blamed_on, local_models, parse_color
 from splatserve.cli.scene_options import SceneFlags
 from splatserve.formats.scene_file import SceneFile, read_scene_file
-from splatserve.scene import framing
 from splatserve.scene.errors import InvalidArgumentError, quoted
-from splatserve.scene.info import Bounds, ModelInfo
 from splatserve.scene.request import Instance, Output, Scene
-from splatserve.scene.values import Vector3
 
 
 def plan_scene(models: Sequence[str], flags: SceneFlags) -> SceneFile:
@@ -48,18 +42,6 @@ def with_local_names(
         replace(output, postprocess=names[-1]) if extra else output,
         files,
     )
-
-
-def subject_of(scene: Scene, describe: Callable[[str], ModelInfo]) -> tuple[Bounds, Vector3]:
-    """What an orbit circles, in the world: all instances, and the first one's up."""
-    describe = functools.cache(describe)
-    boxes = [
-        framing.transformed(describe(x.model).bounds, x.model_to_world) for x in scene.instances
-    ]
-    first = scene.instances[0]
-    up = np.asarray(first.model_to_world)[:3, :3] @ describe(first.model).up
-    x, y, z = (up / np.linalg.norm(up)).tolist()
-    return framing.union(*boxes), (x, y, z)
 
 
 def _plain_scene(models: Sequence[str]) -> Scene:

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-import numpy as np
-
 from splatserve.backends.interface import (
     COLOR_ONLY,
     Backend,
@@ -27,9 +25,7 @@ from splatserve.scene.errors import (
     quoted,
     within,
 )
-from splatserve.scene.info import Bounds
 from splatserve.scene.request import FrameRequest, Instance, Scene
-from splatserve.scene.values import Vector3
 
 Models = Mapping[str, Model]
 
@@ -56,7 +52,10 @@ def draw(
     plan = _plan(request, models)
     _check_splat_limit(sum(_known_rows(models[each.model]) for each in request.scene.instances))
     with within("camera"):
-        view = framing.resolve_view(request.shot.camera, lambda: _subject(request.scene, models))
+        view = framing.resolve_view(
+            request.shot.camera,
+            lambda: framing.subject_of(request.scene, lambda name: models[name].info),
+        )
     batches = _batches(request, _placed(request.scene, models), models, view, after_run)
     try:
         return view, backend.render(view, request.options, batches, plan)
@@ -115,18 +114,6 @@ def _check_splat_limit(total: int) -> None:
             f"hold {total:,} splats, over the limit of {limits.MAX_SPLATS:,} in one frame",
             "scene.instances",
         )
-
-
-def _subject(scene: Scene, models: Models) -> tuple[Bounds, Vector3]:
-    """What automatic framing looks at, in the world: all instances, and the first one's up."""
-    boxes = [
-        framing.transformed(models[instance.model].info.bounds, instance.model_to_world)
-        for instance in scene.instances
-    ]
-    first = scene.instances[0]
-    up = np.asarray(first.model_to_world)[:3, :3] @ models[first.model].info.up
-    x, y, z = (up / np.linalg.norm(up)).tolist()
-    return framing.union(*boxes), (x, y, z)
 
 
 def _placed(scene: Scene, models: Models) -> list[Instance]:

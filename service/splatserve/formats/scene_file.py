@@ -4,17 +4,16 @@ People keep these files, so whatever is read here today must be read for ever.
 """
 
 import dataclasses
-import difflib
 import logging
 import tomllib
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from splatserve.formats.cameras import native
 from splatserve.formats.cameras.document import as_fields, load_json, required, required_list
+from splatserve.formats.proto_json import field_named, unquoted
 from splatserve.formats.text import read_text
 from splatserve.scene.camera import Camera
 from splatserve.scene.errors import InvalidArgumentError, quoted, within
@@ -23,9 +22,7 @@ from splatserve.scene.request import Instance, RenderOptions, Scene
 from splatserve.scene.values import number
 
 _MAX_TOML_BYTES = 16 << 20  # several times the most instances, each with every field
-_LONGEST_COMPARED = 80  # comparing is quadratic
 _REQUEST_FIELDS = ("scene", "options", "camera", "time_seconds", "output")
-# Keys that are no misspelling, so that the closest match would mislead.
 _HINTS = {
     **dict.fromkeys(("instances", "models"), 'write {"scene": {"instances": [...]}}'),
     **dict.fromkeys(("path", "file", "name"), "a model's path or name goes in 'model'"),
@@ -120,33 +117,8 @@ def _fields(document: object, names: Sequence[str]) -> dict[str, Any]:
     """An object's values by field. Null and [] are how protobuf may print one that is unset."""
     fields: dict[str, Any] = {}
     for key, value in as_fields(document).items():
-        name = _field_named(key, names)
+        name = field_named(key, names, _HINTS)
         if name in fields:
             raise InvalidArgumentError("is given in both spellings; keep one", name)
-        fields[name] = value if name == "model" else _unquoted(value)
+        fields[name] = value if name == "model" else unquoted(value)
     return {name: value for name, value in fields.items() if value != [] or name == "instances"}
-
-
-def _field_named(key: str, names: Sequence[str]) -> str:
-    for name in names:
-        first, *others = name.split("_")
-        if key in (name, first + "".join(map(str.capitalize, others))):
-            return name
-    word = key[:_LONGEST_COMPARED].lower()
-    close = [name for name in names if len(word) > 2 and name.startswith(word)]
-    close += difflib.get_close_matches(word, names, n=1)
-    if word in _HINTS and word not in names:
-        hint = _HINTS[word]
-    else:
-        hint = f"did you mean {quoted(close[0])}?" if close else f"the keys are {', '.join(names)}"
-    raise InvalidArgumentError(f"unknown key {quoted(key)}; {hint}")
-
-
-def _unquoted(value: object, depth: int = 2) -> object:
-    """Protobuf's JSON allows a number in quotes, and has no other way to write infinity."""
-    if isinstance(value, list) and depth:
-        return [_unquoted(each, depth - 1) for each in value]
-    if isinstance(value, str):
-        with suppress(ValueError):
-            return float(value)
-    return value

@@ -12,8 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from splatserve.scene import limits
 from splatserve.scene.camera import Camera, View
-from splatserve.scene.info import Bounds
+from splatserve.scene.info import Bounds, ModelInfo
 from splatserve.scene.lens import Lens, framing_slopes
+from splatserve.scene.request import Scene
 from splatserve.scene.values import Float64s, Vector3, whole
 
 DEFAULT_FOV_Y_DEGREES = 50.0
@@ -60,6 +61,15 @@ def transformed(bounds: Bounds, model_to_world: ArrayLike) -> Bounds:
     """The world's box around a model's box."""
     matrix = np.asarray(model_to_world, np.float64).reshape(4, 4)
     return _enclosing(_corners(bounds) @ matrix[:3, :3].T + matrix[:3, 3])
+
+
+def subject_of(scene: Scene, describe: Callable[[str], ModelInfo]) -> tuple[Bounds, Vector3]:
+    """What framing and orbits look at, in the world: all instances, and the first one's up."""
+    models = {name: describe(name) for name in dict.fromkeys(x.model for x in scene.instances)}
+    boxes = [transformed(models[x.model].bounds, x.model_to_world) for x in scene.instances]
+    first = scene.instances[0]
+    x, y, z = _unit(np.asarray(first.model_to_world)[:3, :3] @ models[first.model].up).tolist()
+    return union(*boxes), (x, y, z)
 
 
 def resolve_view(camera: Camera, subject: Callable[[], tuple[Bounds, Vector3]]) -> View:

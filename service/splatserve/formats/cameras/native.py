@@ -1,28 +1,19 @@
 """Our camera JSON: the fields of the `Camera` message, as protobuf's JSON mapping spells them."""
 
 import dataclasses
-import difflib
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from splatserve.formats.cameras.views import CameraFile, SavedView
+from splatserve.formats.proto_json import field_named, unquoted
 from splatserve.scene.camera import Camera
-from splatserve.scene.errors import InvalidArgumentError, quoted, within
+from splatserve.scene.errors import InvalidArgumentError, within
 from splatserve.scene.lens import Lens
 
 _FIELDS = tuple(field.name for field in dataclasses.fields(Camera))
 _LENS_PREFIX = "LENS_"
-_LONGEST_COMPARED = 80  # comparing is quadratic
-
-
-def _lower_camel_case(field: str) -> str:
-    first, *others = field.split("_")
-    return first + "".join(word.capitalize() for word in others)
-
-
-_FIELD_BY_KEY = {key: field for field in _FIELDS for key in (field, _lower_camel_case(field))}
+_HINTS = dict.fromkeys(("cameratoworld", "c2w"), "give its inverse as 'world_to_camera'")
 
 
 def read(document: object, ignore_distortion: bool) -> CameraFile:
@@ -56,11 +47,11 @@ def _to_camera(document: object) -> Camera:
         )
     values: dict[str, Any] = {}
     for key, value in document.items():
-        field = _field_named(key)
+        field = field_named(key, _FIELDS, _HINTS)
         if field in values:
             raise InvalidArgumentError("is given in both spellings; keep one", field)
         if value not in (None, [], "LENS_UNSPECIFIED"):  # how protobuf may print an unset field
-            values[field] = _lens(value) if field == "lens" else _unquoted(value)
+            values[field] = _lens(value) if field == "lens" else unquoted(value)
     for given, needed in (("width", "height"), ("height", "width")):
         if given in values and needed not in values:
             raise InvalidArgumentError(f"must be given along with {given}", needed)
@@ -69,28 +60,3 @@ def _to_camera(document: object) -> Camera:
 
 def _lens(value: object) -> object:
     return value.upper().removeprefix(_LENS_PREFIX).lower() if isinstance(value, str) else value
-
-
-def _unquoted(value: object, depth: int = 2) -> object:
-    """Protobuf's JSON allows a number in quotes."""
-    if isinstance(value, list) and depth:
-        return [_unquoted(each, depth - 1) for each in value]
-    if isinstance(value, str):
-        with suppress(ValueError):
-            return float(value)
-    return value
-
-
-def _field_named(key: str) -> str:
-    if key in _FIELD_BY_KEY:
-        return _FIELD_BY_KEY[key]
-    if key.lower().replace("_", "") in ("cameratoworld", "c2w"):
-        hint = "give its inverse as 'world_to_camera'"
-    elif close := (
-        [field for field in _FIELDS if len(key) > 2 and field.startswith(key.lower())]
-        or difflib.get_close_matches(key[:_LONGEST_COMPARED].lower(), _FIELDS, n=1)
-    ):
-        hint = f"did you mean {quoted(close[0])}?"
-    else:
-        hint = f"the keys are {', '.join(_FIELDS)}"
-    raise InvalidArgumentError(f"unknown key {quoted(key)}; {hint}")
