@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
 _Result = TypeVar("_Result")
 
-# A proxy ends the calls of a replica that dies by resetting them, which has no class of its own.
-_WORTH_ANOTHER_TRY = (UnavailableError, ResourceExhaustedError, SplatserveError)
 _TRIES_PER_ADDRESS = 3
 _PAUSE_SECONDS = 0.2
 _REST_SECONDS = 30.0  # for which an address that was unavailable is a last resort
@@ -54,8 +52,8 @@ class Replicas:
             replica = self._take([x for x in self._replicas if tries[x] < _TRIES_PER_ADDRESS])
             try:
                 return work(replica.client)
-            except SplatserveError as error:
-                if self._closed or type(error) not in _WORTH_ANOTHER_TRY:
+            except (UnavailableError, ResourceExhaustedError) as error:
+                if self._closed:
                     raise
                 tries[replica] += self._tries_spent(replica, error)
                 if all(tries[each] >= _TRIES_PER_ADDRESS for each in self._replicas):
