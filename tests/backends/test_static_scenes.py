@@ -8,9 +8,9 @@ import pytest
 from splatserve.backends.ordering import in_spatial_order
 from splatserve.scene.camera import View
 from splatserve.scene.request import Instance, RenderOptions
-from tests.support.backends import cpu_backend, draws_of
+from tests.support.backends import assert_like_reference, cpu_backend, draws_of
 from tests.support.reference import Layer
-from tests.support.scenes import random_splats
+from tests.support.scenes import front_view, random_splats
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +37,10 @@ def test_ordering_in_place_gives_the_same_rows_in_the_same_arrays(large):
     assert (ordered.geometry is copy.geometry, ordered.color is copy.color) == (True, True)
     assert ordered.geometry.tobytes() == expected.geometry.tobytes()
     assert ordered.color.tobytes() == expected.color.tobytes()
+
+
+def test_a_scene_large_enough_to_be_reordered_matches_the_reference(backend, large):
+    assert_like_reference(backend, large, front_view(120, 80))
 
 
 def test_coincident_splats_keep_their_order(large):
