@@ -51,7 +51,7 @@ def test_a_second_load_comes_from_the_cache_even_from_another_folder(path, tmp_p
     second = new_preparer().prepare(write_model(tmp_path / "moved" / "m.onnx"), SETTINGS)
     assert (first.from_cache, second.from_cache) == (False, True)
     assert (second.path, second.facts, second.notes) == (first.path, first.facts, first.notes)
-    assert second.weights_bytes == size_bytes(tmp_path / "moved")
+    assert second.weights_bytes == first.weights_bytes == size_bytes(second.path.parent)
 
 
 def test_the_key_covers_weights_provider_and_runtime(path, new_preparer, monkeypatch):

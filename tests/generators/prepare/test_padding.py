@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -118,12 +120,62 @@ def padded_by_pad(live, *_):
     return live.op("Pad", [0, 0, CAPACITY - LIVE, 0])
 
 
+def padded_by_computed_amounts(live, graph, time, width):
+    """Also adds the last column, which must stay."""
+    narrow = live.op("Slice", [0], [width - 1], [1])
+    missing = graph.op("Sub", [CAPACITY, width], narrow.op("Shape"))
+    return narrow.op("Pad", graph.op("Concat", [0, 0], missing, axis=0), np.float32(0.25))
+
+
+def widened_after_padding(live, graph, time, width):
+    narrow = live.op("Slice", [0], [width - 1], [1])
+    return padded(narrow, graph, time, width - 1).op("Pad", [0, 0, 0, 1])
+
+
+def two_parts_then_padded(live, graph, *_):
+    halves = live.op("Slice", [0], [5], [0]), live.op("Slice", [5], [LIVE], [0])
+    return padded_by_pad(graph.op("Concat", *halves, axis=0))
+
+
+def assigned(live, graph, time, width, rows=tuple(range(LIVE)), fill=0, **attributes):
+    table = np.full((CAPACITY, width), fill, np.float32)
+    return graph.op("ScatterND", table, np.array(rows)[:, None], live, **attributes)
+
+
+@pytest.mark.parametrize(
+    "pad",
+    [
+        padded_by_pad,
+        padded_by_computed_amounts,
+        widened_after_padding,
+        two_parts_then_padded,
+        assigned,
+        partial(assigned, reduction="none"),
+    ],
+)
+def test_the_other_ways_in_which_pytorch_pads_are_cut(pad, tmp_path, new_preparer):
+    path = lookalikes.save(build(pad), tmp_path / "m.onnx")
+    prepared = new_preparer().prepare(path, ModelSettings())
+    assert prepared.notes == ("cut the padding: each run writes 20 rows instead of 500",)
+    for found, original in zip(run(prepared.path, 0.61), run(path, 0.61), strict=True):
+        np.testing.assert_array_equal(found, original[:LIVE], strict=True)
+
+
+def test_padding_that_the_file_spelt_out_does_not_count_as_weights(tmp_path, new_preparer):
+    path = lookalikes.save(build(assigned), tmp_path / "m.onnx")
+    for from_cache in (False, True):
+        prepared = new_preparer().prepare(path, ModelSettings())
+        assert prepared.from_cache is from_cache
+        assert prepared.path.stat().st_size == prepared.weights_bytes < path.stat().st_size / 4
+
+
 @pytest.mark.parametrize(
     ("model", "reason"),
     [
-        (build(mixed_after_padding), "not appended by a Concat"),
+        (build(mixed_after_padding), "do not append them"),
         (build(bounds_that_depend_on_time), "depends on the inputs"),
-        (build(pad_color=padded_by_pad), "not appended by a Concat"),
+        (build(pad_color=partial(assigned, rows=range(LIVE)[::-1])), "do not append them"),
+        (build(partial(assigned, fill=1, reduction="add")), "do not append them"),
         (build(fewer_rows_than_counted), "do not match the count"),
         (build(rows_that_depend_on_time), "in front of them varies"),
         (build(zeros_first), None),

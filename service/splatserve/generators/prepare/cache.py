@@ -103,7 +103,7 @@ class Cache:
         """Makes the draft an entry, if it can. Either way, `draft.folder` holds its files."""
         target = self._entries / key
         try:
-            if _size_bytes(draft.folder) < self._limit_bytes:
+            if size_bytes(draft.folder) < self._limit_bytes:
                 manifest = {"files": self._digests(draft.folder), "record": record}
                 _write_sealed(draft.folder / _MANIFEST, key, manifest)
                 self._remove_unless_leased(target)  # a damaged one
@@ -150,7 +150,7 @@ class Cache:
                 if folder.name.startswith(_DRAFT):
                     unwanted = time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS
                 else:
-                    total_bytes += _size_bytes(folder)
+                    total_bytes += size_bytes(folder)
                     unwanted = total_bytes > self._limit_bytes
                 if unwanted:
                     self._remove_unless_leased(folder)
@@ -180,7 +180,7 @@ def _files(folder: Path) -> list[Path]:
     return [path for path in folder.rglob("*") if path.is_file()]
 
 
-def _size_bytes(folder: Path) -> int:
+def size_bytes(folder: Path) -> int:
     return sum(file.stat().st_size for file in _files(folder))
 
 

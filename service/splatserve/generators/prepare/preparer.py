@@ -8,14 +8,21 @@ import onnxruntime
 
 from splatserve import __version__
 from splatserve.generators.facts import GraphFacts
-from splatserve.generators.prepare.cache import Cache, Lease, key_of, stamp, temporary_draft
+from splatserve.generators.prepare.cache import (
+    Cache,
+    Lease,
+    key_of,
+    size_bytes,
+    stamp,
+    temporary_draft,
+)
 from splatserve.generators.prepare.job import Job, Outcome, list_data_in_child, run_in_child
 from splatserve.generators.prepare.locations import find_data_file
 from splatserve.scene.errors import ModelError, quoted
 from splatserve.scene.settings import ModelSettings
 
 # Raise this with every change to what preparing writes.
-_FORMAT_VERSION = 3
+_FORMAT_VERSION = 4
 
 _Stamps = dict[Path, tuple[int, ...]]
 
@@ -27,7 +34,7 @@ class Prepared:
     path: Path  # no process trims it from the cache while this object lives
     facts: GraphFacts
     is_image_model: bool  # or else a generator
-    weights_bytes: int  # of the model and its data files
+    weights_bytes: int  # of that model and its data files
     content_key: str  # differs if the model or any of its data files does
     from_cache: bool
     notes: tuple[str, ...]
@@ -92,8 +99,11 @@ class Preparer:
                 self._cache.publish(key, lease, asdict(outcome))
         if outcome.rewritten is None:
             lease.release()
+        else:
+            path = lease.folder / outcome.rewritten
+            weights_bytes = size_bytes(path.parent)  # far less, if the file spelt its padding out
         return Prepared(
-            path=path if outcome.rewritten is None else lease.folder / outcome.rewritten,
+            path=path,
             facts=GraphFacts.from_json(outcome.facts),
             is_image_model=outcome.is_image_model,
             weights_bytes=weights_bytes,

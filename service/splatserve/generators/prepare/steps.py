@@ -116,12 +116,16 @@ def _without_padding(
     threads: int,
 ) -> tuple[onnx.ModelProto, int]:
     """A copy that gives the same live rows, bit for bit, and how many rows it has."""
+
+    def trial_of(each: onnx.ModelProto) -> Trial:
+        return Trial(trial_session(draft.write(each), threads))
+
     model = onnx.ModelProto()
     model.CopyFrom(original)
     tables = [name for name, value in expected[0].items() if _is_table(value)]
-    padding.cut_padding(model, tables)
+    padding.cut_padding(model, tables, lambda part: trial_of(part).run(SITUATIONS[0]))
 
-    trial = Trial(trial_session(draft.write(model), threads))
+    trial = trial_of(model)
     for situation, wanted in zip(SITUATIONS, expected, strict=True):
         results = trial.run(situation)
         kept, *others = {len(results[name]) for name in tables}
