@@ -9,11 +9,11 @@ import typer
 import splatserve
 from splatserve.cli.app import app
 from splatserve.client.models import AsyncModels, Models
-from splatserve.scene.info import GeneratorInfo
+from splatserve.scene import info
 from splatserve.scene.settings import ModelSettings
 
 # Not exported, since programs never name them, but reached through what is.
-_REACHABLE = (Models, AsyncModels, GeneratorInfo)
+_REACHABLE = (Models, AsyncModels, *filter(dataclasses.is_dataclass, vars(info).values()))
 _MADE_ONLY_BY_THE_LIBRARY = (Models, AsyncModels, splatserve.LiveStream, splatserve.AsyncLiveStream)
 
 

@@ -12,6 +12,8 @@ from splatserve import (
     Image,
     Instance,
     LimitExceededError,
+    ModelKind,
+    ModelState,
     Output,
     RenderOptions,
     Scene,
@@ -21,9 +23,10 @@ from splatserve import (
 from splatserve.scene import limits
 from splatserve.scene.occluder import Occluder
 from splatserve.scene.request import FrameRequest
-from splatserve.v1 import frame_pb2, render_service_pb2, scene_pb2
+from splatserve.v1 import frame_pb2, model_service_pb2, render_service_pb2, scene_pb2
 from splatserve.wire import render_service as wire
 from splatserve.wire.frame import read_frame
+from splatserve.wire.model_service import read_model_status
 from splatserve.wire.transport import MAX_REQUEST_BYTES
 
 # Not symmetric, so that a transposition shows, and not exact in float32.
@@ -146,3 +149,16 @@ def test_the_longest_sequence_fits_in_a_request_and_one_more_shot_is_refused():
     assert message.ByteSize() <= MAX_REQUEST_BYTES
     with pytest.raises(LimitExceededError, match="shots: must be at most 100000, not 100001"):
         wire.read_sequence_request(message)
+
+
+def test_a_model_that_only_a_newer_server_understands_is_still_listed():
+    info = {
+        "kind": "mesh",
+        "color_mode": "neural",
+        "generator": {"mode": "streamed", "time_mode": "bounce"},
+        "bounds": {"lower": [0, 0, 0], "upper": [1, 1, 1]},
+        "up": [0, 0, 1],
+    }
+    status = read_model_status(transmitted(model_service_pb2.ModelStatus(state=99, info=info)))
+    assert (status.state, status.info.kind) == (ModelState.UNKNOWN, ModelKind.UNKNOWN)
+    assert (status.info.color_mode, status.info.generator.time_mode) == ("neural", "bounce")

@@ -21,7 +21,7 @@ from splatserve.encoding.images import check_encodable
 from splatserve.encoding.planes import encode_plane
 from splatserve.scene.errors import InvalidArgumentError
 from splatserve.scene.frame import Frame, Image, raw_pixels
-from splatserve.scene.request import PLANE_NAMES, Encoding, Form, Output
+from splatserve.scene.request import PLANE_NAMES, Encoding, Form, Output, planes_of
 
 _FORMS_BY_SUFFIX = {
     ".npy": Form.RAW,
@@ -55,7 +55,7 @@ class Destination:
         image = frame.images[self.name]
         if self.name == "color":
             return image
-        values, form = raw_pixels(image), self.output.planes[self.name]
+        values, form = raw_pixels(image), planes_of(self.output)[self.name]
         if form is Form.RAW:
             self.reading = f"{values.dtype.name} {list(values.shape)}"
             np.save(file := io.BytesIO(), values)

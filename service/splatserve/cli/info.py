@@ -43,7 +43,7 @@ def info(
         {
             **identity,
             "Splats": f"{found.splats:,}",
-            "Colour": found.color_mode.value,
+            "Colour": found.color_mode,
             "SH degree": found.sh_degree,
             "Precision": f"{found.geometry_precision} geometry, {found.color_precision} colour",
             "Dynamic": "yes" if found.dynamic else "no",

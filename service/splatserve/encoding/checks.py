@@ -5,7 +5,7 @@ from splatserve.encoding.planes import preview_output
 from splatserve.encoding.video import check_video_size
 from splatserve.scene import limits
 from splatserve.scene.errors import InvalidArgumentError, LimitExceededError, within
-from splatserve.scene.request import Encoding, Form, FrameRequest
+from splatserve.scene.request import Encoding, Form, FrameRequest, planes_of
 
 Size = tuple[int, int]  # width, height
 
@@ -25,7 +25,7 @@ def check_request(request: FrameRequest) -> None:
         else:
             with within("output"):
                 check_encodable(output, camera.width, camera.height)
-    if planes := output.planes:  # colour alone is always within the limit
+    if planes := planes_of(output):  # colour alone is always within the limit
         if Form.PREVIEW in planes.values():
             with within("output"):
                 check_encodable(preview_output(output), camera.width, camera.height)
@@ -49,7 +49,7 @@ def image_bytes(request: FrameRequest, color_size: Size | None = None) -> int:
     output, camera = request.output, request.shot.camera
     count = (camera.width * camera.height) * sum(
         3 if form is Form.PREVIEW else _BYTES_PER_PIXEL[form][name]
-        for name, form in output.planes.items()
+        for name, form in planes_of(output).items()
     )
     if output.color and output.postprocess is None:
         color_size = camera.width, camera.height

@@ -10,14 +10,14 @@ from splatserve.encoding import previews
 from splatserve.encoding.images import encode_image
 from splatserve.encoding.png import encode_png
 from splatserve.scene.frame import Image, image_of, raw_image
-from splatserve.scene.request import Encoding, Form, Output
+from splatserve.scene.request import Encoding, Form, Output, planes_of
 
 _MOST_STEPS = 65_535
 _NORMAL_SCALE, _NORMAL_ZERO = 1 / 32_767, 32_768  # so that -1, 0 and 1 are exact
 
 
 def encode_plane(name: str, values: NDArray[Any], output: Output) -> Image:
-    match output.planes[name]:
+    match planes_of(output)[name]:
         case Form.RAW:
             return raw_image(values)
         case Form.PNG:

@@ -201,7 +201,7 @@ def _underflow(rows: _Rows) -> str:
 
 
 def _byte_colors(rows: _Rows) -> str:
-    if rows.info.color_mode is not ColorMode.RGB or _share(rows.color[:, :3] > 8) <= 0.25:
+    if rows.info.color_mode != ColorMode.RGB or _share(rows.color[:, :3] > 8) <= 0.25:
         return ""
     return f"colours reach {rows.color[:, :3].max():.3g}, but 1 is full brightness; divide by 255"
 

@@ -25,7 +25,7 @@ from splatserve.scene.errors import (
     quoted,
     within,
 )
-from splatserve.scene.request import FrameRequest, Instance, Scene
+from splatserve.scene.request import FrameRequest, Instance, Scene, planes_of
 
 Models = Mapping[str, Model]
 
@@ -76,7 +76,7 @@ def _check_instances(scene: Scene, models: Models) -> None:
 
 def _plan(request: FrameRequest, models: Models) -> FramePlan:
     output, occluder = request.output, request.shot.occluder
-    planes, name = output.planes, output.postprocess
+    planes, name = planes_of(output), output.postprocess
     if not (planes or output.transparent or occluder or name):
         return COLOR_ONLY
     return FramePlan(

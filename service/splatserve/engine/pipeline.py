@@ -19,7 +19,7 @@ from splatserve.engine.worker import Worker, fail
 from splatserve.scene.camera import View
 from splatserve.scene.errors import SplatserveError, within
 from splatserve.scene.frame import Frame, Image
-from splatserve.scene.request import FrameRequest, Output
+from splatserve.scene.request import FrameRequest, Output, planes_of
 
 # Encodes a frame's colour, or gives None if the Output has none.
 Encoder = Callable[[Rendering, Output], Image | None]
@@ -222,7 +222,7 @@ def _encode_images(
         check_postprocessed(request, (width, height))
     color = encoder(rendering, output)
     images = {} if color is None else {"color": color}
-    for name in output.planes:
+    for name in planes_of(output):
         images[name] = encode_plane(name, rendering.planes[PLANES[name]], output)
     return images
 

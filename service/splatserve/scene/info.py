@@ -4,8 +4,7 @@ import enum
 from dataclasses import dataclass
 
 from splatserve.scene.camera import Camera
-from splatserve.scene.settings import Mode, TimeMode, ValueRange
-from splatserve.scene.splats import ColorMode
+from splatserve.scene.settings import ValueRange
 from splatserve.scene.values import Vector3
 
 
@@ -53,9 +52,9 @@ class GeneratorInfo:
     inputs: tuple[InputInfo, ...]
     outputs: tuple[OutputInfo, ...]
     capacity: int  # rows; if their number varies, the most in any run so far
-    mode: Mode  # never AUTO
+    mode: str  # "static" or "dynamic"
     duration_seconds: float
-    time_mode: TimeMode
+    time_mode: str  # "loop", "clamp" or "raw"
     detections: tuple[Detection, ...]
 
 
@@ -82,6 +81,7 @@ class ModelKind(enum.StrEnum):
     SPLATS = "splats"  # a splat file
     GENERATOR = "generator"
     IMAGE = "image"  # an image-to-image model, for post-processing
+    UNKNOWN = "unknown"  # a kind that only a newer server has
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +97,7 @@ class ModelInfo:
     format: str  # "ply", "sog", "onnx"...
     splats: int
     sh_degree: int
-    color_mode: ColorMode
+    color_mode: str  # "sh" or "rgb"
     geometry_precision: str  # a NumPy type name
     color_precision: str
     dynamic: bool  # whether the splats depend on the time or the camera
@@ -116,6 +116,7 @@ class ModelState(enum.StrEnum):
     LOADING = "loading"
     LOADED = "loaded"  # also while it is being reloaded
     FAILED = "failed"
+    UNKNOWN = "unknown"  # a state that only a newer server has
 
 
 @dataclass(frozen=True)

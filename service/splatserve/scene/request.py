@@ -166,11 +166,6 @@ class Output:
             )
         self._check_color()
 
-    @property
-    def planes(self) -> dict[str, Form]:
-        """The images besides colour that are asked for, by name."""
-        return {name: form for name in PLANE_NAMES if (form := getattr(self, name))}
-
     def _check_color(self) -> None:
         for name, flag in (("color", self.color), ("transparent", self.transparent)):
             if not isinstance(flag, bool):
@@ -180,7 +175,7 @@ class Output:
                 raise InvalidArgumentError(
                     "must be on for transparency, post-processing or H.264", "color"
                 )
-            if not self.planes:
+            if not planes_of(self):
                 raise InvalidArgumentError(
                     f"is off, so ask for one of {', '.join(PLANE_NAMES)}", "color"
                 )
@@ -193,6 +188,11 @@ class Output:
             raise InvalidArgumentError(
                 "a post-processing model takes opaque colour; ask for alpha instead", "transparent"
             )
+
+
+def planes_of(output: Output) -> dict[str, Form]:
+    """The images besides colour that are asked for, by name."""
+    return {name: form for name in PLANE_NAMES if (form := getattr(output, name))}
 
 
 def _checked_depth_range(depth_range: ArrayLike) -> tuple[float, float]:

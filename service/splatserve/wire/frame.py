@@ -16,7 +16,7 @@ from splatserve.scene.frame import (
     raw_pixels,
 )
 from splatserve.scene.occluder import Occluder
-from splatserve.scene.request import PLANE_NAMES, Encoding, Form, Output
+from splatserve.scene.request import PLANE_NAMES, Encoding, Form, Output, planes_of
 from splatserve.v1 import frame_pb2
 from splatserve.wire.enums import read_enum
 from splatserve.wire.scene import read_camera, write_camera
@@ -67,7 +67,7 @@ def write_output(output: Output) -> frame_pb2.Output:
         depth_range=output.depth_range,
         postprocess=output.postprocess or "",
     )
-    for name, form in output.planes.items():
+    for name, form in planes_of(output).items():
         setattr(message, name, _FORMS[form])
     return message
 

@@ -15,8 +15,6 @@ from splatserve.scene.info import (
     OutputInfo,
     PostprocessorInfo,
 )
-from splatserve.scene.settings import Mode, TimeMode
-from splatserve.scene.splats import ColorMode
 from splatserve.scene.upload import MAX_FILES, UploadFile, UploadHeader
 from splatserve.scene.values import vector3
 from splatserve.v1 import model_service_pb2 as pb2
@@ -29,6 +27,7 @@ _STATE_NUMBERS = {
     ModelState.FAILED: pb2.MODEL_STATE_FAILED,
 }
 _STATES = {number: state for state, number in _STATE_NUMBERS.items()}
+_KINDS = {kind.value: kind for kind in ModelKind}
 
 
 def write_model_status(status: ModelStatus) -> pb2.ModelStatus:
@@ -42,7 +41,8 @@ def write_model_status(status: ModelStatus) -> pb2.ModelStatus:
 
 def read_model_status(message: pb2.ModelStatus) -> ModelStatus:
     info = read_model_info(message.info) if message.HasField("info") else None
-    return ModelStatus(message.name, _STATES[message.state], info, message.error)
+    state = _STATES.get(message.state, ModelState.UNKNOWN)
+    return ModelStatus(message.name, state, info, message.error)
 
 
 def write_model_info(info: ModelInfo) -> pb2.ModelInfo:
@@ -55,12 +55,12 @@ def read_model_info(message: pb2.ModelInfo) -> ModelInfo:
     has = message.HasField
     return ModelInfo(
         name=message.name,
-        kind=ModelKind(message.kind),
+        kind=_KINDS.get(message.kind, ModelKind.UNKNOWN),
         version=message.version,
         format=message.format,
         splats=message.splats,
         sh_degree=message.sh_degree,
-        color_mode=ColorMode(message.color_mode),
+        color_mode=message.color_mode,
         geometry_precision=message.geometry_precision,
         color_precision=message.color_precision,
         dynamic=message.dynamic,
@@ -102,9 +102,9 @@ def _read_generator(message: pb2.GeneratorInfo) -> GeneratorInfo:
         inputs=tuple(map(_read_input, message.inputs)),
         outputs=tuple(map(_read_output, message.outputs)),
         capacity=message.capacity,
-        mode=Mode(message.mode),
+        mode=message.mode,
         duration_seconds=message.duration_seconds,
-        time_mode=TimeMode(message.time_mode),
+        time_mode=message.time_mode,
         detections=tuple(Detection(x.fact, x.value, x.source) for x in message.detections),
     )
 
