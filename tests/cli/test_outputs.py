@@ -143,6 +143,13 @@ def test_each_frame_takes_its_occluder_from_a_folder(render, tmp_path):
         assert psnr(pixels(f"out/0000{index}.png"), expected.rgb8) >= 55
 
 
+def test_an_occluder_saved_by_render_is_read_at_its_own_scale(render):
+    render("--depth depth.png --depth-scale 0.0001")
+    render("-o a.png --occluder-depth depth.png --background 0,0,0")
+    expected = reference.render(LAYERS, VIEW, occluder=Occluder(pixels("depth.png") * 0.0001))
+    assert psnr(pixels("a.png"), expected.rgb8) >= 55
+
+
 def test_post_processing_sets_the_size_of_a_picture_and_of_an_mp4(render, folder, where):
     model = "enlarge" if "--server" in where else folder / "enlarge.onnx"
     render("-o plain.png")

@@ -1,5 +1,8 @@
+import io
+
 import cv2
 import numpy as np
+import PIL.Image
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -32,6 +35,16 @@ def test_a_png_of_normals_keeps_16_bits_and_exact_axes():
     assert values[0, 0].tolist() == [-1, 0, 1]
     assert_allclose(values, normals, atol=0.51 * image.scale)
     assert_allclose(values, image.offset + image.scale * stored(image)[..., ::-1], atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("name", "values"), [("depth", [[2.5]]), ("alpha", [[0.3]]), ("normals", [[[0, -0.6, 0.8]]])]
+)
+def test_a_png_file_states_its_own_scale(name, values):
+    image = encoded(name, values, Form.PNG, depth_scale=1 / 3000)
+    text = PIL.Image.open(io.BytesIO(image.data)).text
+    stated = float(text["splatserve:scale"]), float(text["splatserve:offset"])
+    assert stated == (image.scale, image.offset)
 
 
 def test_a_preview_of_depth_states_the_range_that_it_fitted():

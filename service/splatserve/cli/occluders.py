@@ -17,6 +17,7 @@ from splatserve.cli.shots import ShotPlan
 from splatserve.cli.sinks.stills import file_stems
 from splatserve.scene.errors import InvalidArgumentError, quoted
 from splatserve.scene.occluder import Occluder
+from splatserve.scene.png import SCALE_KEY
 from splatserve.scene.request import Shot
 
 _DEPTH_SUFFIXES = (".npy", ".png")
@@ -82,7 +83,7 @@ def _read_depth(path: Path, size: Size, depth_scale: float) -> NDArray[Any]:
         _check_size(picture.size, size)
         if picture.mode not in ("I;16", "I"):
             raise InvalidArgumentError("must be 16-bit grey, in steps of --depth-scale")
-        depth = np.array(picture) * depth_scale
+        depth = np.array(picture) * float(picture.info.get(SCALE_KEY, depth_scale))
     return np.asarray(depth)
 
 

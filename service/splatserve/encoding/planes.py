@@ -10,6 +10,7 @@ from splatserve.encoding import previews
 from splatserve.encoding.images import encode_image
 from splatserve.encoding.png import encode_png
 from splatserve.scene.frame import Image, image_of, raw_image
+from splatserve.scene.png import OFFSET_KEY, SCALE_KEY
 from splatserve.scene.request import Encoding, Form, Output, planes_of
 
 _MOST_STEPS = 65_535
@@ -42,8 +43,9 @@ def _png(name: str, values: NDArray[Any], depth_scale: float) -> Image:
 
 def _stepped_png(values: NDArray[Any], scale: float, zero: int = 0) -> Image:
     steps = (np.rint(values / scale) + zero).astype(np.uint16)
-    image = image_of(steps, encode_png(steps), Encoding.PNG)
-    return replace(image, scale=scale, offset=-zero * scale)
+    offset = -zero * scale
+    data = encode_png(steps, {SCALE_KEY: repr(scale), OFFSET_KEY: repr(offset)})
+    return replace(image_of(steps, data, Encoding.PNG), scale=scale, offset=offset)
 
 
 def _preview(name: str, values: NDArray[Any], output: Output) -> Image:

@@ -2,6 +2,7 @@
 
 import struct
 import zlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from splatserve.scene.png import FILTER_UP, SIGNATURE
 _COLOR_TYPES = {1: 0, 3: 2, 4: 6}  # by channels: grey, RGB, RGBA
 
 
-def encode_png(pixels: NDArray[Any]) -> bytes:
+def encode_png(pixels: NDArray[Any], text: Mapping[str, str] | None = None) -> bytes:
     """Encodes uint8 or uint16 pixels, [height, width] or [height, width, 3 or 4]."""
     height, width, channels = np.atleast_3d(pixels).shape
     big_endian = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(">"))
@@ -23,7 +24,8 @@ def encode_png(pixels: NDArray[Any]) -> bytes:
 
     bits = 8 * pixels.dtype.itemsize
     header = struct.pack(">IIBBBBB", width, height, bits, _COLOR_TYPES[channels], 0, 0, 0)
-    chunks = (b"IHDR", header), (b"IDAT", _deflate(filtered)), (b"IEND", b"")
+    notes = ((b"tEXt", f"{key}\0{value}".encode("latin-1")) for key, value in (text or {}).items())
+    chunks = (b"IHDR", header), *notes, (b"IDAT", _deflate(filtered)), (b"IEND", b"")
     parts = [SIGNATURE]
     for kind, body in chunks:
         checksum = zlib.crc32(body, zlib.crc32(kind))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from splatserve.scene.errors import InvalidArgumentError
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
+SCALE_KEY, OFFSET_KEY = "splatserve:scale", "splatserve:offset"  # of text chunks
 FILTER_UP = 2  # each byte less the one above it
 
 
