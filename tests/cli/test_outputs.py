@@ -198,3 +198,10 @@ def test_what_cannot_work_is_refused_and_writes_nothing(tmp_path, flags, message
     with pytest.raises(InvalidArgumentError, match=message):
         invoke("demo", "--backend", "cpu", *flags.split())
     assert len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.parametrize("closed", ["/proc/depth.npy", "/proc/depths/", "/proc/"])
+def test_a_folder_that_takes_no_files_is_found_before_anything_is_written(tmp_path, closed):
+    with pytest.raises(OSError, match="cannot write '/proc"):  # closed even to root
+        invoke("demo", "--backend", "cpu", "--size", "8x8", "-o", "a.png", "--depth", closed)
+    assert not list(tmp_path.iterdir())

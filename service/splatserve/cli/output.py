@@ -1,6 +1,7 @@
 """What commands write: files, whole or not at all, and plain text."""
 
 import os
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,8 +27,15 @@ def output_format(path: Path, formats_by_suffix: Mapping[str, _Format]) -> _Form
     elif path.is_dir():
         problem = "it is a folder; give a file name"
     else:
+        check_writable(path, Path(os.path.realpath(path)).parent)
         return formats_by_suffix[path.suffix.lower()]
     raise InvalidArgumentError(f"cannot write {shown(path)}: {problem}")
+
+
+def check_writable(path: Path, folder: Path) -> None:
+    """Makes a file to find out, since permissions do not show a read-only mount."""
+    with _writing(path):
+        tempfile.TemporaryFile(dir=folder).close()
 
 
 def write_file(path: Path, data: bytes, *, follow_link: bool = True) -> None:
@@ -38,9 +46,15 @@ def write_file(path: Path, data: bytes, *, follow_link: bool = True) -> None:
 @contextmanager
 def replacing(path: Path, *, follow_link: bool = True) -> Iterator[Path]:
     """A `partial_file` whose errors name `path`."""
+    target = Path(os.path.realpath(path)) if follow_link else path
+    with _writing(path), partial_file(target) as partial:
+        yield partial
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
     try:
-        with partial_file(Path(os.path.realpath(path)) if follow_link else path) as partial:
-            yield partial
+        yield
     except OSError as error:
         raise OSError(f"cannot write {shown(path)}: {error.strerror or error}") from error
 

@@ -4,7 +4,7 @@ import os
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from splatserve.cli.output import output_format, shown
+from splatserve.cli.output import check_writable, output_format, shown
 from splatserve.cli.shots import ShotPlan
 from splatserve.cli.sinks import AddImage
 from splatserve.cli.sinks.animations import gif_sink, webp_sink
@@ -82,6 +82,7 @@ def _folder(path: Path, plan: ShotPlan, suffix: str) -> AbstractContextManager[A
         raise InvalidArgumentError(f"cannot write {shown(path)}: its parent folder does not exist")
     if path.exists() and not path.is_dir():
         raise InvalidArgumentError(f"cannot write {shown(path)}: it is a file, not a folder")
+    check_writable(path, path if path.is_dir() else path.parent)
     names = (stem + suffix for stem in file_stems(plan.names, plan.count))
     return folder_sink(path, names)
 
