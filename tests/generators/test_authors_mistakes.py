@@ -3,12 +3,14 @@
 import pytest
 
 from splatserve.engine.check import check_model
+from splatserve.engine.config import EngineConfig
 from splatserve.engine.engine import Engine
-from splatserve.formats.settings import read_settings
 from splatserve.scene.errors import ModelError
 from splatserve.scene.info import Detection
 from tests.support.generators import load
+from tests.support.image_models import build_enlarger
 from tests.support.onnx_models import build_generator, save_model
+from tests.support.repository import ply
 from tests.support.scenes import random_splats
 
 SPLATS = random_splats(50, seed=1)
@@ -50,15 +52,21 @@ def test_check_finds_a_count_outside_the_rows(tmp_path, count, finding):
         assert finding in check_model(engine, "m").findings[0]
 
 
-def test_keys_for_another_kind_of_model_are_pointed_out(tmp_path, caplog):
-    settings = tmp_path / "m.toml"
-    settings.write_text("up = [0, 0, 1]")
-    read_settings(tmp_path / "m.ply", {"mode": "static"})
-    settings.write_text("up = [0, 0, 1]\ntime_mode = 'raw'")
-    read_settings(tmp_path / "m.onnx")
-    assert not caplog.records
-    read_settings(tmp_path / "m.ply")
-    assert "'m.toml': a splat file ignores time_mode" in caplog.text
-    settings.write_text("level = 1")
-    read_settings(tmp_path / "m.onnx")
-    assert "a generator ignores level" in caplog.text
+@pytest.mark.parametrize(
+    ("name", "warning"),
+    [
+        ("splats.ply", "'splats.toml': a splat file ignores time_mode, value_range"),
+        ("generator.onnx", "'generator.toml': a generator ignores value_range"),
+        ("image.onnx", "'image.toml': an image model ignores up, time_mode"),
+    ],
+)
+def test_keys_for_another_kind_of_model_are_pointed_out(tmp_path, caplog, name, warning):
+    (tmp_path / "splats.ply").write_bytes(ply(5))
+    save_model(build_generator(SPLATS), tmp_path / "generator.onnx")
+    save_model(build_enlarger(), tmp_path / "image.onnx")
+    path = tmp_path / name
+    path.with_suffix(".toml").write_text("up = [0, 0, 1]\ntime_mode = 'raw'\nvalue_range = [0, 2]")
+    config = EngineConfig(settings={"duration_seconds": 2})  # for every model, so never idle
+    with Engine([path], backend="cpu", config=config) as engine:
+        engine.describe(path.stem).result()
+    assert [x for x in caplog.messages if "ignores" in x] == [f"Settings file {warning}"]

@@ -17,7 +17,7 @@ from splatserve.engine.model import Model
 from splatserve.engine.starting import start_generator, start_postprocessor
 from splatserve.engine.worker import Worker
 from splatserve.formats import registry
-from splatserve.formats.settings import read_settings
+from splatserve.formats.settings import read_settings, warn_of_idle_keys
 from splatserve.generators.facts import GraphFacts, inspect_graph
 from splatserve.generators.prepare.preparer import Prepared, Preparer
 from splatserve.generators.provider import Provider
@@ -74,6 +74,7 @@ class Loader:
 
     def _load_file(self, name: str, path: Path) -> Model:
         settings = read_settings(path, self._config.settings)
+        warn_of_idle_keys(path, ModelKind.SPLATS, settings, self._config.settings)
         splats = registry.read_splats(path, settings)
         if settings.antialiased is not None:
             splats = replace(splats, antialiased=settings.antialiased)
@@ -109,6 +110,8 @@ class Loader:
         if on_purpose:
             self._hold_back.release(prepared.content_key)
         self._hold_back.check(prepared.content_key)  # not remembered: the marker may be deleted
+        kind = ModelKind.IMAGE if prepared.is_image_model else ModelKind.GENERATOR
+        warn_of_idle_keys(path, kind, settings, self._config.settings)
         for note in prepared.notes:
             _log.info("%s: %s", quoted(name), note)
         mark = partial(self._hold_back.mark, prepared.content_key, path.name)

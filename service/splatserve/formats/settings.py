@@ -5,7 +5,7 @@ import difflib
 import logging
 import os
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from splatserve.formats import registry
 from splatserve.formats.text import read_text
 from splatserve.scene.camera import Camera
 from splatserve.scene.errors import InvalidArgumentError, ModelError, quoted, within
+from splatserve.scene.info import ModelKind
 from splatserve.scene.settings import ModelSettings
 from splatserve.scene.values import whole
 
@@ -22,8 +23,12 @@ _MAX_BYTES = 1 << 20
 _LONGEST_COMPARED = 80  # comparing is quadratic
 _CAMERA = "static_camera"
 _KEYS = tuple(field.name for field in dataclasses.fields(ModelSettings))
-_SPLAT_FILE_KEYS: Sequence[str] = ("antialiased", "up", "transform", "level")
-_GENERATOR_KEYS = tuple(key for key in _KEYS if key != "level")
+_IMAGE_KEYS = {"value_range", "output_value_range"}
+_HEEDED = {
+    ModelKind.SPLATS: ("a splat file", {"antialiased", "up", "transform", "level"}),
+    ModelKind.GENERATOR: ("a generator", set(_KEYS) - _IMAGE_KEYS - {"level"}),
+    ModelKind.IMAGE: ("an image model", _IMAGE_KEYS),
+}
 _CAMERA_KEYS = tuple(field.name for field in dataclasses.fields(Camera))
 
 _log = logging.getLogger(__name__)
@@ -51,7 +56,6 @@ def read_settings(
             _to_settings(values)
         except InvalidArgumentError as error:
             raise ModelError(f"settings file {quoted(path.name)}: {error}") from error
-        _warn_of_idle_keys(model_path, values)
     for key, value in (overrides or {}).items():
         table, dot, inner = key.partition(".")
         if dot and table == _CAMERA and isinstance(camera := values.get(table, {}), Mapping):
@@ -59,6 +63,21 @@ def read_settings(
         else:
             values[key] = value
     return _to_settings(values)
+
+
+def warn_of_idle_keys(
+    model_path: Path, kind: ModelKind, settings: ModelSettings, overrides: Iterable[str] = ()
+) -> None:
+    """No error, since a splat file shares its settings with a generator of the same name.
+
+    Overrides are for every model, so they are bound to be idle for some.
+    """
+    model, heeded = _HEEDED[kind]
+    exempt, defaults = heeded | {key.partition(".")[0] for key in overrides}, ModelSettings()
+    changed = (key for key in _KEYS if getattr(settings, key) != getattr(defaults, key))
+    if idle := ", ".join(key for key in changed if key not in exempt):
+        name = quoted(settings_path(model_path).name)
+        _log.warning("Settings file %s: %s ignores %s", name, model, idle)
 
 
 def parse_override(text: str) -> tuple[str, object]:
@@ -93,16 +112,6 @@ def _load(path: Path) -> dict[str, Any]:
             f"has version {version}, but this splatserve reads up to {VERSION}; upgrade splatserve"
         )
     return values
-
-
-def _warn_of_idle_keys(model_path: Path, values: Mapping[str, Any]) -> None:
-    """No error, since a splat file shares its settings with a generator of the same name."""
-    kind, heeded = "splat file", _SPLAT_FILE_KEYS
-    if model_path.suffix.lower() == ".onnx":
-        kind, heeded = "generator", _GENERATOR_KEYS
-    if idle := ", ".join(key for key in values if key not in heeded):
-        name = quoted(settings_path(model_path).name)
-        _log.warning("Settings file %s: a %s ignores %s", name, kind, idle)
 
 
 def _to_settings(values: Mapping[str, Any]) -> ModelSettings:
