@@ -1,6 +1,5 @@
 """The flags of `splatserve serve`. Defaults repeat the configs', which `--help` must not import."""
 
-import enum
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,23 +8,12 @@ import typer
 
 from splatserve.cli.flags import config_fields, fields_as_flags, file, megabytes, seconds
 from splatserve.cli.tokens import read_tokens
+from splatserve.server.logs import LogFormat, LogLevel
 
 if TYPE_CHECKING:
     from splatserve.engine.repository_config import RepositoryConfig
     from splatserve.server.config import ServerConfig
     from splatserve.server.security import SecurityConfig
-
-
-class LogFormat(enum.StrEnum):
-    TEXT = "text"
-    JSON = "json"
-
-
-class LogLevel(enum.StrEnum):
-    DEBUG = "debug"
-    INFO = "info"
-    WARNING = "warning"
-    ERROR = "error"
 
 
 @dataclass(frozen=True)
@@ -48,14 +36,10 @@ class ServerFlags:
     log_level: Annotated[LogLevel, typer.Option(help="The least that is logged.")] = LogLevel.INFO
 
     def config(self, security: "SecurityConfig") -> "ServerConfig":
-        from splatserve.server import logs
         from splatserve.server.config import ServerConfig
 
-        fields = config_fields(self)
-        fields["log_format"] = logs.LogFormat(self.log_format.value)
-        fields["log_level"] = logs.LogLevel(self.log_level.value)
         with fields_as_flags():
-            return ServerConfig(**fields, security=security)
+            return ServerConfig(**config_fields(self), security=security)
 
 
 @dataclass(frozen=True)
