@@ -12,16 +12,6 @@ _MEMORY_FILES = (
     ("memory.max", "memory.current", ""),
     ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 )
-_LARGEST_KEPT_BYTES = 16 << 20
-
-
-def keep_freed_memory() -> None:
-    """Has glibc keep the buffers of one raw frame for the next, in place of faulting in new pages.
-
-    It gives memory back once twice the size of the largest block that it has unmapped is free; see
-    M_MMAP_THRESHOLD in mallopt(3). This block is never touched, so it costs nothing.
-    """
-    bytes(_LARGEST_KEPT_BYTES)
 
 
 def total_memory_bytes(root: Path = Path("/")) -> int:

@@ -14,6 +14,7 @@ from typing import Any, Generic, TypeVar
 from splatserve.budget import ANYONE, Caller
 from splatserve.device.interface import DeviceLostError
 from splatserve.scene.errors import ResourceExhaustedError, SplatserveError, UnavailableError
+from splatserve.scene.foreground import give_way
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -24,43 +25,60 @@ _Entry = tuple[Callable[[], Any], Future[Any] | None, Caller]
 _log = logging.getLogger(__name__)
 
 
-class _FairTasks:
-    """A queue at which parties take turns, as do the connections of each."""
+class FairLines(Generic[T]):
+    """Lines at which parties take turns, as do the connections of each."""
 
     def __init__(self) -> None:
-        self._lines: dict[str, dict[Caller, deque[_Entry | None]]] = {}  # The next stands first.
+        self._lines: dict[str, dict[Caller, deque[T]]] = {}  # The next stands first.
+
+    def __bool__(self) -> bool:
+        return bool(self._lines)
+
+    def append(self, caller: Caller, item: T) -> None:
+        self._lines.setdefault(caller.party, {}).setdefault(caller, deque()).append(item)
+
+    def pop(self) -> T:
+        party = self._lines.pop(name := next(iter(self._lines)))
+        line = party.pop(caller := next(iter(party)))
+        item = line.popleft()
+        if line:
+            party[caller] = line
+        if party:
+            self._lines[name] = party
+        return item
+
+
+class _FairTasks:
+    def __init__(self) -> None:
+        self._lines: FairLines[_Entry | None] = FairLines()
         self._changed = threading.Condition()
 
     def put(self, entry: _Entry | None) -> None:
-        caller = ANYONE if entry is None else entry[2]
         with self._changed:
-            self._lines.setdefault(caller.party, {}).setdefault(caller, deque()).append(entry)
+            self._lines.append(ANYONE if entry is None else entry[2], entry)
             self._changed.notify()
 
     def get(self, block: bool = True) -> _Entry | None:
         with self._changed:
             if not self._changed.wait_for(lambda: self._lines, None if block else 0):
                 raise queue.Empty
-            party = self._lines.pop(name := next(iter(self._lines)))
-            line = party.pop(caller := next(iter(party)))
-            entry = line.popleft()
-            if line:
-                party[caller] = line
-            if party:
-                self._lines[name] = party
-            return entry
+            return self._lines.pop()
 
 
 class Worker:
     """Starts tasks in the order given. After `close`, tasks that have not begun fail.
 
     A `fair` worker keeps only each caller's order, so that nobody waits behind another's long line.
+    One that `gives_way` lets a server's event loop go first, between its tasks.
     """
 
-    def __init__(self, name: str, threads: int = 1, *, fair: bool = False) -> None:
+    def __init__(
+        self, name: str, threads: int = 1, *, fair: bool = False, gives_way: bool = False
+    ) -> None:
         # A SimpleQueue, unlike an executor, takes work from a destructor without a deadlock.
         self._tasks: queue.SimpleQueue[_Entry | None] | _FairTasks
         self._tasks = _FairTasks() if fair else queue.SimpleQueue()
+        self._gives_way = gives_way
         self._closing = self._closed = False
         self._progress_seconds: float | None = None  # None while idle
         self.device_loss: str | None = None  # the message of a task's DeviceLostError
@@ -130,6 +148,8 @@ class Worker:
         while (entry := self._tasks.get()) is not None:
             self._run(*entry[:2])
             del entry  # or an idle thread would keep its last task's models and pixels
+            if self._gives_way:
+                give_way()
         self._tasks.put(None)  # for the next thread
 
     def _fail_leftovers(self) -> None:

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from splatserve import Camera, Encoding, ModelError
 from splatserve.scene.frame import Frame, FrameStats, raw_image
 from splatserve.wire import frame as wire
-from splatserve.wire.large_frames import DetachedImages, Received
+from splatserve.wire.large_frames import DetachedImages, Received, payload
 
 RANDOM = np.random.default_rng(0)
 FRAMES = [
@@ -54,9 +54,9 @@ def test_received_images_are_views_of_the_message(write):
     data = (response := write(FRAMES)).SerializeToString()
     received = Received(type(response), data)
     assert received.message.ByteSize() < 2000
-    assert [each.obj is data for each in received.images.values()] == [True, True]
     holder = received.message.items[-1] if hasattr(response, "items") else received.message
-    frame = wire.read_frame(holder.frame, received.images)
+    assert payload(holder.frame.color.data).obj is payload(holder.frame.depth.data).obj is data
+    frame = wire.read_frame(holder.frame)
     pixels = frame.depth.to_numpy()
     np.testing.assert_array_equal(pixels, FRAMES[2].depth.to_numpy())
     pixels[:] = 0  # It is the caller's own copy.
@@ -68,7 +68,7 @@ def test_a_received_file_is_plain_bytes():
     picture = replace(FRAMES[2].color, encoding=Encoding.PNG)
     response = wire.write_frame_response(replace(FRAMES[2], images={"color": picture}))
     received = Received(type(response), response.SerializeToString())
-    assert vars(wire.read_frame(received.message.frame, received.images).color) == vars(picture)
+    assert vars(wire.read_frame(received.message.frame).color) == vars(picture)
 
 
 def test_a_response_that_is_cut_short_is_refused():

@@ -37,9 +37,7 @@ class Call(Generic[Result]):
 
 def frame(request: FrameRequest) -> Call[Frame]:
     message, model = requests.write_frame_request(request), first_model(request.scene)
-    return Call(
-        "RenderFrame", lambda: message, lambda x: read_frame(x.message.frame, x.images), model
-    )
+    return Call("RenderFrame", lambda: message, lambda x: read_frame(x.message.frame), model)
 
 
 def batch(setup: Setup, items: CameraBatch | list[Shot]) -> Call[FrameBatch]:
@@ -48,9 +46,7 @@ def batch(setup: Setup, items: CameraBatch | list[Shot]) -> Call[FrameBatch]:
         model = first_model(setup.scene)
     else:
         message, model = requests.write_batch_request(setup, items), first_model(setup.scene, items)
-    return Call(
-        "RenderBatch", lambda: message, lambda x: read_batch_response(x.message, x.images), model
-    )
+    return Call("RenderBatch", lambda: message, lambda x: read_batch_response(x.message), model)
 
 
 def rays(request: RayRequest) -> Call[RayHits]:
@@ -90,7 +86,7 @@ class SequenceCall:
     def deliver(self, response: Received[pb2.RenderSequenceResponse]) -> Frame:
         self._delivered += 1
         self._attempts.start_afresh()
-        return self._attempts.named(read_frame(response.message.frame, response.images))
+        return self._attempts.named(read_frame(response.message.frame))
 
     def pause_after(self, failure: grpc.RpcError) -> float:
         if self.complete:

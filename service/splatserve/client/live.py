@@ -84,7 +84,7 @@ class RemoteLiveStream(LiveStream):
             raise self._attempt.error_for(failure) from None
         if response is None:
             return None
-        return self._attempt.named(read_live_response(response.message, response.images))
+        return self._attempt.named(read_live_response(response.message))
 
 
 class AsyncLiveStream(LiveControls):

@@ -12,6 +12,7 @@ from splatserve.repository.loads import Load
 from splatserve.repository.model import Model
 from splatserve.scene import effort
 from splatserve.scene.errors import SplatserveError, or_error
+from splatserve.scene.foreground import giving_way
 from splatserve.scene.request import FrameRequest, ModelLike
 from splatserve.workers import Owned, Worker, fail, succeed
 
@@ -37,7 +38,7 @@ class Instants:
         self._refusal: SplatserveError | None = None
         shown = {
             index: (clip, each.time_offset_seconds + each.speed * request.shot.time_seconds)
-            for index, each in enumerate(request.scene.instances)
+            for index, each in enumerate(giving_way(request.scene.instances))
             if (clip := models[each.model].clip) is not None
         }
         distinct = {(clip, clip.footage.position_at(seconds)) for clip, seconds in shown.values()}
@@ -51,7 +52,7 @@ class Instants:
             return
         start = partial(_start_reading, reader, budget, caller)
         self._by_instance = {
-            i: clip.instant(seconds, start) for i, (clip, seconds) in shown.items()
+            i: clip.instant(seconds, start) for i, (clip, seconds) in giving_way(shown.items())
         }
         # The caller may hold the lock that waking takes, and looks for itself once this returns.
         is_waiting = threading.Event()

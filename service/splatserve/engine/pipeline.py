@@ -63,8 +63,8 @@ class Pipeline:
         self._encoders = encoders
         self._lanes = {0: Worker("encode", encoders)}
         self._compiler = Worker("compile")
-        self._reader = Worker("read", _CLIP_READERS, fair=True)
-        self._planner = Worker("plan", fair=True)
+        self._reader = Worker("read", _CLIP_READERS, fair=True, gives_way=True)
+        self._planner = Worker("plan", fair=True, gives_way=True)
         self._viewpoints = viewpoints
         self._delivery = delivery
         # This many frames occupy a lane's encoders while one more is drawn. A slow encoding then

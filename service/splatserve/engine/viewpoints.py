@@ -9,6 +9,7 @@ import numpy as np
 from splatserve.budget import Caller
 from splatserve.repository.model import Model
 from splatserve.scene.camera import View
+from splatserve.scene.foreground import giving_way
 from splatserve.scene.info import ModelInfo
 from splatserve.scene.request import FrameRequest, ModelLike
 from splatserve.scene.values import unit
@@ -22,7 +23,7 @@ _FEW_INSTANCES = 16  # The known views of this many are joined in a millisecond 
 
 class Viewpoints:
     def __init__(self) -> None:
-        self._worker = Worker("survey", fair=True)
+        self._worker = Worker("survey", fair=True, gives_way=True)
 
     def close(self) -> None:
         self._worker.close()
@@ -76,7 +77,7 @@ def _search(
     instances, parts = request.scene.instances, []
     if not is_automatic(request.shot.camera):
         return around_boxes([(each, models[each.model].info) for each in instances])
-    for each in instances:
+    for each in giving_way(instances):
         model = models[each.model]
         if (viewpoint := model.surveyor.known(each.crop)) is None:
             viewpoint = model.surveyor.viewpoint(each.crop)

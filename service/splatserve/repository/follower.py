@@ -14,6 +14,7 @@ from splatserve.repository.slots import Slot
 from splatserve.repository.source import Version
 from splatserve.repository.store import ModelStore
 from splatserve.scene.errors import ModelError, SplatserveError, UnavailableError, quoted
+from splatserve.scene.foreground import giving_way
 
 SWEEP_SECONDS = 30.0
 
@@ -71,7 +72,7 @@ class VersionFollower:
     def _do_all(self, tasks: list[Callable[[], None]]) -> None:
         """One source's outage must not keep the models of another from being followed."""
         outage = None
-        for task in tasks:
+        for task in giving_way(tasks):
             try:
                 if not self._stopping.is_set():
                     task()

@@ -20,7 +20,7 @@ _MOST_HINTS = 3  # A batch's further wrong names get no suggestion, which costs 
 class LookUps:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self._threads = Worker("find", _THREADS, fair=True)
+        self._threads = Worker("find", _THREADS, fair=True, gives_way=True)
 
     def start(self, claims: list[Claim], begin: Callable[[Claim, Versions], None]) -> None:
         """Refuses each claim that has an unknown name, and passes the others to `begin`."""

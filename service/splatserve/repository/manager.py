@@ -15,6 +15,7 @@ from splatserve.scene.errors import (
     PermissionDeniedError,
     quoted,
 )
+from splatserve.scene.foreground import giving_way
 from splatserve.scene.info import ModelStatus
 from splatserve.scene.request import ModelLike
 from splatserve.workers import Worker, chained, failed, finished
@@ -38,8 +39,8 @@ class ModelManager:
 
     def __init__(self, store: ModelStore) -> None:
         self._store, self._reader, self._source = store, store.reader, store.reader.source
-        self._threads = Worker("manage", _THREADS, fair=True)
-        self._digesting = Worker("digest", fair=True)
+        self._threads = Worker("manage", _THREADS, fair=True, gives_way=True)
+        self._digesting = Worker("digest", fair=True, gives_way=True)
 
     def close(self) -> None:
         self._threads.close()
@@ -57,7 +58,8 @@ class ModelManager:
             names = self._source.names(prefix, after, size + 1)
             if after < DEMO and DEMO.startswith(prefix):
                 names = sorted({DEMO, *names})
-            return Page([self._store.status(name) for name in names[:size]], len(names) > size)
+            statuses = [self._store.status(name) for name in giving_way(names[:size])]
+            return Page(statuses, len(names) > size)
 
         return self._threads.submit(read, caller)
 

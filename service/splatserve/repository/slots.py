@@ -48,6 +48,7 @@ class Slots(OrderedDict[Key, Slot]):
         super().__init__()
         self._limit_bytes = limit_bytes
         self._budget = budget
+        self._at_most_bytes = 0  # This spares each load a sum over thousands of small models.
         self._overdrawn: weakref.WeakSet[Claim] = weakref.WeakSet()
 
     def memory_bytes(self) -> int:
@@ -59,6 +60,9 @@ class Slots(OrderedDict[Key, Slot]):
 
     def evict_for(self, newest: Model) -> int:
         """Unloads other models until the rest fit, and returns how many."""
+        self._at_most_bytes += newest.info.memory_bytes
+        if self._at_most_bytes <= self._limit_bytes:
+            return 0
         excess_bytes, count = self.memory_bytes() - self._limit_bytes, 0
         for key, slot in list(self.items()):
             if excess_bytes <= 0:
@@ -70,6 +74,7 @@ class Slots(OrderedDict[Key, Slot]):
                 count += 1
                 self._charge(slot, info.memory_bytes)
                 del self[key]
+        self._at_most_bytes = self._limit_bytes + excess_bytes
         if excess_bytes > 0:
             _log.warning("%s alone is over the memory budget for models", quoted(newest.info.name))
         return count

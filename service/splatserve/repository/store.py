@@ -46,7 +46,7 @@ class ModelStore:
         self.config = config
         self._budget = budget
         self._look_ups = LookUps(reader)
-        self._loaders = Worker("load", _LOADER_THREADS)
+        self._loaders = Worker("load", _LOADER_THREADS, gives_way=True)
         # The garbage collector may cancel a claim, and so take this lock, while it is held.
         self._lock = threading.RLock()
         self._slots = Slots(config.model_memory_bytes, budget)

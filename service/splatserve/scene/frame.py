@@ -1,5 +1,6 @@
 """What rendering gives back."""
 
+import ctypes
 import enum
 import io
 from collections.abc import Mapping
@@ -128,9 +129,15 @@ def _viewable(image: Image, name: str | None = None) -> bytes | None:
     return notebook.viewable_png(image.to_numpy(), name)
 
 
+# `bytes(size)` may clear its memory first, holding the GIL.
+_unset_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.c_ssize_t)(
+    ("PyBytes_FromStringAndSize", ctypes.pythonapi)
+)
+
+
 def raw_image(pixels: NDArray[Any]) -> Image:
     # `tobytes` would hold the GIL throughout, and so stall a server. This buffer is never copied.
-    buffer = io.BytesIO(bytes(pixels.nbytes))
+    buffer = io.BytesIO(_unset_bytes(None, pixels.nbytes))
     np.copyto(np.frombuffer(buffer.getbuffer(), pixels.dtype).reshape(pixels.shape), pixels)
     return image_of(pixels, buffer.getvalue(), Encoding.RAW)
 

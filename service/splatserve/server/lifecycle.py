@@ -1,7 +1,6 @@
 """Starting and stopping a server."""
 
 import asyncio
-import gc
 import logging
 import os
 import signal
@@ -12,6 +11,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import (
     AsyncExitStack,
     asynccontextmanager,
+    closing,
     contextmanager,
     redirect_stderr,
     suppress,
@@ -22,13 +22,15 @@ from typing import Any, NoReturn, Protocol
 
 from splatserve.engine.engine import Engine
 from splatserve.generators.runtime.watchdog import EXIT_STATUS
-from splatserve.machine import keep_freed_memory
 from splatserve.scene.errors import UnavailableError, quoted
+from splatserve.scene.foreground import in_front
 from splatserve.server.calls import metrics
 from splatserve.server.calls.credentials import Credentials
 from splatserve.server.calls.security import exposure_warning
 from splatserve.server.calls.services import Services
 from splatserve.server.config import ServerConfig
+from splatserve.server.garbage import collect_in_lulls
+from splatserve.server.grpc.loop import GrpcLoop
 from splatserve.server.grpc.port import GrpcPort
 from splatserve.server.logs import PrintedLines, configure_logging
 from splatserve.server.probes.port import serving_probes
@@ -102,8 +104,9 @@ async def listening(
                     host, config.http_port, _checks(engine, pulse, ready), reports
                 )
                 http_address = host_and_port(host, stack.enter_context(http))
+        grpc_port = stack.enter_context(closing(GrpcPort(services, credentials, config)))
         stack.push_async_callback(stop)
-        grpc_address = await open_port(GrpcPort(services, credentials, config), config.port)
+        grpc_address = await open_port(grpc_port, config.port)
         web_url = None
         if config.web_port is not None:
             # aiohttp is slow to import, so only a server that uses it pays for that.
@@ -130,7 +133,6 @@ def serve(engine: Engine, config: ServerConfig, on_listening: Callable[[Addresse
     credentials = Credentials(config.security)
     # While a thread converts a large request, the loop waits this long whenever it needs the GIL.
     sys.setswitchinterval(_SWITCH_SECONDS)
-    keep_freed_memory()
 
     async def run() -> str | None:
         stop = asyncio.Event()
@@ -138,24 +140,27 @@ def serve(engine: Engine, config: ServerConfig, on_listening: Callable[[Addresse
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, credentials.ask_to_reload)
         async with listening(engine, config, credentials) as addresses:
-            gc.freeze()  # A full collection would walk all the modules, with every thread stopped.
+            collecting = asyncio.create_task(collect_in_lulls())
             on_listening(addresses)
             while not (fault := engine.fault()) and not stop.is_set():
                 with suppress(TimeoutError):
                     await asyncio.wait_for(stop.wait(), _FAULT_POLL_SECONDS)
+            collecting.cancel()
             if fault:
                 _log.critical("Exiting, so as to be restarted: %s", fault)
             else:
                 _log.info("Stopping; calls in progress have %g s to finish", config.grace_seconds)
         return fault
 
-    with redirect_stderr(PrintedLines()), asyncio.Runner() as runner:
-        if runner.run(run()):
+    loop = GrpcLoop()
+    with redirect_stderr(PrintedLines()), asyncio.Runner(loop_factory=lambda: loop) as runner:
+        with in_front(loop.is_busy):
+            fault = runner.run(run())
+        if fault:
             _exit_now(EXIT_STATUS)  # An orderly exit would wait for the device.
         # Nothing can interrupt a load or a frame, and nobody waits for either any more.
         impatience = threading.Timer(_CLOSING_SECONDS, _exit_now, [0])
         impatience.start()
-    gc.unfreeze()
     engine.close()
     impatience.cancel()
 
@@ -178,8 +183,12 @@ def listening_in_background(engine: Engine, config: ServerConfig) -> Iterator[Ad
             started.set_result(addresses)
             await asyncio.wrap_future(stop)
 
+    def run_loop() -> None:
+        with asyncio.Runner(loop_factory=GrpcLoop) as runner:
+            runner.run(run())
+
     with ThreadPoolExecutor(1, "splatserve-server") as thread:
-        ended = thread.submit(asyncio.run, run())
+        ended = thread.submit(run_loop)
         try:
             wait((started, ended), return_when=FIRST_COMPLETED)
             if ended.done():

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from splatserve.scene.camera import Camera
+from splatserve.scene.foreground import giving_way
 from splatserve.scene.info import Bounds, ModelInfo
 from splatserve.scene.request import Instance
 from splatserve.scene.values import IDENTITY, Float64s, Vector3, unit
@@ -67,7 +68,7 @@ def of_scene(parts: Sequence[tuple[Instance, Viewpoint, Bounds]]) -> Viewpoint:
         return moved(parts[0][1], parts[0][0].model_to_world)
     outlines = [
         _moved_points(view.outline or corners_of(bounds), instance.model_to_world)
-        for instance, view, bounds in parts
+        for instance, view, bounds in giving_way(parts)
         if not view.inside
     ]
     instance, view, _ = next((part for part in parts if part[1].inside), parts[0])

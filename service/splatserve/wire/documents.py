@@ -10,6 +10,7 @@ import math
 import string
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Any, TypeVar
 
 from google.protobuf import json_format
@@ -17,12 +18,13 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from splatserve.scene.errors import InvalidArgumentError, quoted, within
+from splatserve.scene.foreground import giving_way
 from splatserve.scene.spelling import suggestion
 
 _Message = TypeVar("_Message", bound=Message)
 _Field = Any  # a FieldDescriptor, whose class depends on protobuf's implementation
 
-_BASE64_PIECE = 1 << 18
+_BASE64_PIECE = 1 << 15
 _NOT_BASE64 = bytes(set(range(256)) - set(f"{string.ascii_letters}{string.digits}+/-_".encode()))
 
 _FLOATS = (FieldDescriptor.TYPE_DOUBLE, FieldDescriptor.TYPE_FLOAT)
@@ -42,7 +44,7 @@ def parse_document(document: object, message: _Message, hints: Mapping[str, str]
     They are looked up in lower case, without underscores.
     """
     fields = message.DESCRIPTOR.fields
-    by_key = {key: field for field in fields for key in (field.json_name, field.name)}
+    by_key = _fields_by_key(message.DESCRIPTOR)
     seen = set()
     for key, value in _object(document).items():
         if value is None:
@@ -63,6 +65,11 @@ def parse_document(document: object, message: _Message, hints: Mapping[str, str]
 def to_document(message: Message) -> dict[str, Any]:
     """Returns the fields that are set, under their own names, ready for `json.dump`."""
     return json_format.MessageToDict(message, preserving_proto_field_name=True)
+
+
+@cache
+def _fields_by_key(descriptor: Any) -> Mapping[str, _Field]:
+    return {key: field for field in descriptor.fields for key in (field.json_name, field.name)}
 
 
 def _parse_field(value: object, owner: Message, field: _Field, hints: Mapping[str, str]) -> None:
@@ -86,7 +93,7 @@ def _parse_field(value: object, owner: Message, field: _Field, hints: Mapping[st
                 else:
                     parse_document(entry, target[key], hints)
     elif isinstance(value, list):
-        for index, entry in enumerate(value):
+        for index, entry in enumerate(giving_way(value)):
             with within(f"{field.name}[{index}]"):
                 parse_document(entry, target.add(), hints)
     else:
@@ -113,7 +120,7 @@ def _parse_scalars(value: object, owner: Message, field: _Field, *, repeated: bo
 def _from_base64(text: str) -> bytes:
     """Takes what protobuf takes, but in pieces, between which a server's other threads can run."""
     pieces, rest = [], b""
-    for start in range(0, len(text), _BASE64_PIECE):
+    for start in giving_way(range(0, len(text), _BASE64_PIECE)):
         digits = rest + text[start : start + _BASE64_PIECE].encode().translate(None, _NOT_BASE64)
         whole = len(digits) - len(digits) % 4
         pieces.append(base64.urlsafe_b64decode(digits[:whole]))

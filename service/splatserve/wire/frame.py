@@ -1,8 +1,7 @@
 """The messages of frame.proto, and the responses that carry them."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
-from types import MappingProxyType
+from collections.abc import Iterable
 from typing import Any
 
 from google.rpc import code_pb2, error_details_pb2, status_pb2  # type: ignore[import-untyped]
@@ -27,10 +26,8 @@ from splatserve.scene.request import AOV_NAMES, Encoding, Form, Output, aovs_of
 from splatserve.v1 import frame_pb2
 from splatserve.v1 import render_service_pb2 as pb2
 from splatserve.wire.errors import read_status
+from splatserve.wire.large_frames import payload
 from splatserve.wire.scene import read_camera, read_enum, read_list, write_camera
-
-_Large = Mapping[bytes, memoryview]
-_NONE_LARGE: _Large = MappingProxyType({})
 
 _ENCODINGS = {
     Encoding.JPEG: frame_pb2.IMAGE_ENCODING_JPEG,
@@ -83,11 +80,10 @@ def write_output(output: Output) -> frame_pb2.Output:
     return message
 
 
-def read_frame(message: frame_pb2.Frame, large: _Large = _NONE_LARGE) -> Frame:
-    """`large` holds the images that the message has stand-ins for; see large_frames.py."""
+def read_frame(message: frame_pb2.Frame) -> Frame:
     images = {field.name: value for field, value in message.ListFields()}
     return Frame(
-        images={name: _read_image(images[name], large) for name in _IMAGES if name in images},
+        images={name: _read_image(images[name]) for name in _IMAGES if name in images},
         camera=read_camera(message.camera),
         time_seconds=message.time_seconds,
         stats=FrameStats(**{name: getattr(message.stats, name) for name in _STATS}),
@@ -138,15 +134,15 @@ def _read_raw_pixels(message: frame_pb2.Image, pixel_format: PixelFormat) -> NDA
         raise InvalidArgumentError("must be left out; send the values themselves", "scale")
     image = _read_image(message)
     size = image.width * image.height * PIXEL_TYPES[pixel_format].itemsize
-    if len(image.data) != size:
+    if (given := len(payload(message.data))) != size:
         raise InvalidArgumentError(
-            f"must be {size:,} bytes for {image.width}x{image.height}, not {len(image.data):,}",
+            f"must be {size:,} bytes for {image.width}x{image.height}, not {given:,}",
             "data",
         )
     return raw_pixels(image)
 
 
-def _read_image(message: frame_pb2.Image, large: _Large = _NONE_LARGE) -> Image:
+def _read_image(message: frame_pb2.Image) -> Image:
     span = message.depth_range
     image = Image(
         data=message.data,
@@ -159,9 +155,8 @@ def _read_image(message: frame_pb2.Image, large: _Large = _NONE_LARGE) -> Image:
         offset=message.offset,
         depth_range=(span[0], span[-1]) if span else None,
     )
-    if large and image.data in large:
-        return with_received_data(image, large[image.data])
-    return image
+    data = payload(image.data)
+    return with_received_data(image, data) if isinstance(data, memoryview) else image
 
 
 def _fill_image(message: frame_pb2.Image, image: Image) -> None:
@@ -189,11 +184,9 @@ def write_sequence_response(frame: Frame, index: int) -> pb2.RenderSequenceRespo
     return response
 
 
-def read_batch_response(
-    message: pb2.RenderBatchResponse, large: _Large = _NONE_LARGE
-) -> FrameBatch:
+def read_batch_response(message: pb2.RenderBatchResponse) -> FrameBatch:
     return FrameBatch(
-        read_frame(item.frame, large) if item.HasField("frame") else _read_error(item.error)
+        read_frame(item.frame) if item.HasField("frame") else _read_error(item.error)
         for item in message.items
     )
 
@@ -208,8 +201,8 @@ def write_batch_response(results: Iterable[Frame | SplatserveError]) -> pb2.Rend
     return response
 
 
-def read_live_response(message: pb2.RenderLiveResponse, large: _Large = _NONE_LARGE) -> LiveFrame:
-    return LiveFrame(**vars(read_frame(message.frame, large)), update_id=message.update_id)
+def read_live_response(message: pb2.RenderLiveResponse) -> LiveFrame:
+    return LiveFrame(**vars(read_frame(message.frame)), update_id=message.update_id)
 
 
 def write_live_response(frame: Frame, update_id: int, index: int) -> pb2.RenderLiveResponse:

@@ -1,22 +1,22 @@
 """Carries large images past protobuf, in both directions.
 
 Protobuf copies an image three times on its way out and twice on its way in, always holding the GIL,
-and a response may have 256 MiB of them. So messages hold stand-ins. In a server, the images take
-their places in one `bytes.join`, which releases the GIL. In a client, they stay where they arrived.
+and a response may have 256 MiB of them. So messages hold stand-ins. A server's images take their
+places in one `bytes.join`, which releases the GIL. Those that arrive, and tensors, stay as views.
 """
 
-import mmap
 import os
+import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from typing import Any, Generic, TypeVar
 
-import numpy as np
 from google.protobuf.message import Message
 
 from splatserve.scene.frame import Frame
-from splatserve.v1 import frame_pb2
+from splatserve.v1 import frame_pb2, scene_pb2
 from splatserve.wire.parts import delimited_fields
 
 M = TypeVar("M", bound=Message)
@@ -27,7 +27,10 @@ _STALLING_BYTES = 4 << 20  # Below this, the join takes less time than a change 
 _STAND_IN_BYTES = 16
 _LENGTH_DELIMITED = 2
 _DATA = frame_pb2.Image.DESCRIPTOR.fields_by_name["data"]
-_HOLDERS = ("frame", "items")  # These fields lead from a response to its frames.
+_RECEIVED_DATA = (_DATA, scene_pb2.Tensor.DESCRIPTOR.fields_by_name["data"])
+
+# Stand-ins are random, so no peer can name another's data.
+_views: weakref.WeakValueDictionary[bytes, memoryview] = weakref.WeakValueDictionary()
 
 
 class DetachedImages:
@@ -57,17 +60,13 @@ class DetachedImages:
 
     def serialize(self, response: Any) -> bytes:
         """This empties `response`."""
-        data = b"".join(self._pieces(response))
-        # gRPC copies the message once more, under the GIL. Its buffer gets the pages that were
-        # freed last, and in a virtual machine the first use of a page costs far more than the copy.
-        np.empty(len(data), np.uint8)[:: mmap.PAGESIZE] = 0
-        return data
+        return b"".join(self._pieces(response))
 
     def _pieces(self, message: Any) -> Iterator[bytes]:
         for field, value in message.ListFields():
             if field is _DATA:
                 yield from _field(field.number, [self.images.get(value, value)])
-            elif _leads_to_images(field):
+            elif _leads_to_data(field.message_type):
                 for each in value if field.name == "items" else [value]:
                     yield from _field(field.number, list(self._pieces(each)))
             else:
@@ -77,27 +76,28 @@ class DetachedImages:
 
 
 class Received(Generic[M]):
-    """A parsed response. The `images` are views of its bytes, and their keys stand in for them."""
+    """A parsed message. While this lives, `payload` finds its large images and tensors."""
 
     def __init__(self, kind: type[M], data: bytes) -> None:
-        self.images: dict[bytes, memoryview] = {}
-        if len(data) >= _LARGE_BYTES:
+        self._views: list[memoryview] = []
+        if len(data) >= _LARGE_BYTES and _leads_to_data(kind.DESCRIPTOR):
             # Protobuf is left to say what is wrong with a message that cannot be taken apart.
             with suppress(ValueError):
-                data = self._without_images(memoryview(data), kind.DESCRIPTOR)
+                data = self._with_stand_ins(memoryview(data), kind.DESCRIPTOR)
         self.message = kind.FromString(data)
 
-    def _without_images(self, data: memoryview, descriptor: Any) -> bytes:
+    def _with_stand_ins(self, data: memoryview, descriptor: Any) -> bytes:
         pieces: list[bytes | memoryview] = []
         copied = 0  # The pieces stand for this much of the data.
         for number, begin, start, end in delimited_fields(data):
             field = descriptor.fields_by_number.get(number)
             if end - start < _LARGE_BYTES or field is None:
                 continue
-            if field is _DATA:
-                self.images[smaller := os.urandom(_STAND_IN_BYTES)] = data[start:end]
-            elif _leads_to_images(field):
-                smaller = self._without_images(data[start:end], field.message_type)
+            if field in _RECEIVED_DATA:
+                self._views.append(view := data[start:end])
+                _views[smaller := os.urandom(_STAND_IN_BYTES)] = view
+            elif _leads_to_data(field.message_type):
+                smaller = self._with_stand_ins(data[start:end], field.message_type)
             else:
                 continue
             pieces += data[copied:begin], *_field(number, [smaller])
@@ -105,8 +105,15 @@ class Received(Generic[M]):
         return b"".join([*pieces, data[copied:]])
 
 
-def _leads_to_images(field: Any) -> bool:
-    return field.name in _HOLDERS or field.message_type is frame_pb2.Image.DESCRIPTOR
+def payload(data: bytes) -> bytes | memoryview:
+    """Gives what the `data` of an image or a tensor holds, or else stands in for."""
+    return _views.get(data, data) if len(data) == _STAND_IN_BYTES else data
+
+
+@cache
+def _leads_to_data(descriptor: Any) -> bool:
+    fields = () if descriptor is None else descriptor.fields
+    return any(each in _RECEIVED_DATA or _leads_to_data(each.message_type) for each in fields)
 
 
 def _field(number: int, pieces: list[bytes]) -> list[bytes]:

@@ -11,6 +11,7 @@ from splatserve.scene import limits
 from splatserve.scene.camera import Camera
 from splatserve.scene.choices import Evaluation, Order, Shutter
 from splatserve.scene.errors import InvalidArgumentError, LimitExceededError, within
+from splatserve.scene.foreground import giving_way
 from splatserve.scene.ftheta import FTheta
 from splatserve.scene.info import Bounds
 from splatserve.scene.inputs import NO_TENSORS
@@ -45,7 +46,7 @@ _Member = TypeVar("_Member")
 def read_scene(message: scene_pb2.Scene) -> Scene:
     check_count(len(message.instances), limits.MAX_INSTANCES, "instances")
     instances = []
-    for index, instance in enumerate(message.instances):
+    for index, instance in enumerate(giving_way(message.instances)):
         with within(f"instances[{index}]"):
             instances.append(_read_instance(instance))
     return Scene(instances)

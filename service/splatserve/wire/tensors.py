@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from splatserve.scene.errors import InvalidArgumentError, quoted, within
 from splatserve.scene.inputs import ELEMENT_TYPES, check_input_limits, keyed
 from splatserve.v1 import scene_pb2
+from splatserve.wire.large_frames import payload
 
 _MOST_AXES = 32  # NumPy 1 has no more.
 _VALUES_PER_STEP = 1 << 13
@@ -40,7 +41,7 @@ def write_tensor(array: NDArray[Any]) -> scene_pb2.Tensor:
 
 
 def _numbers(message: scene_pb2.Tensor) -> NDArray[Any]:
-    if not (data := message.data):
+    if not (data := payload(message.data)):
         return _listed(message.values)
     if message.values:
         raise InvalidArgumentError("cannot stand beside values; give one of the two", "data")
@@ -50,7 +51,10 @@ def _numbers(message: scene_pb2.Tensor) -> NDArray[Any]:
     dtype = np.dtype(name).newbyteorder("<")
     if len(data) % dtype.itemsize:
         raise InvalidArgumentError(f"must be whole {name} values, not {len(data):,} bytes", "data")
-    return np.frombuffer(data, np.uint8) != 0 if name == "bool" else np.frombuffer(data, dtype)
+    if name == "bool":
+        return np.frombuffer(data, np.uint8) != 0
+    numbers: NDArray[Any] = np.frombuffer(data, dtype)
+    return numbers if numbers.flags.aligned else numbers.copy()  # A view may begin at any byte.
 
 
 def _listed(values: Sequence[float]) -> NDArray[np.float64]:

@@ -48,6 +48,8 @@ class LiveSession:
                     abandon(begun[1])
             self._chain.close()
             await asyncio.wait(tasks)
+            # A failed task holds its error, whose traceback holds this frame.
+            del tasks, task
 
     async def _receive(self, messages: Messages) -> None:
         async for update, acknowledged_frames in messages:

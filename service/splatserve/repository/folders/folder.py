@@ -12,6 +12,7 @@ from splatserve.repository.folders import staging
 from splatserve.repository.folders.listing import Children, Listing
 from splatserve.repository.source import FEW_NAMES, Similar, hidden_by
 from splatserve.scene.errors import UnavailableError
+from splatserve.scene.foreground import giving_way
 
 _MOST_NAMESAKES = 32  # These are the entries that start with a name and a dot.
 _NEIGHBOURS = 6  # In a large folder, this many entries on each side of a name are similar to it.
@@ -42,7 +43,7 @@ class Folder:
         found: set[str] = set()
         with self._readable():
             children = self._listing.recent() if after else self._listing.current()
-            for child in children.starting(prefix, after):
+            for child in giving_way(children.starting(prefix, after)):
                 names = self._names_of([child])
                 found.update(x for x in names if x > after and x.startswith(prefix))
                 if len(found) >= limit:

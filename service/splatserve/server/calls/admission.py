@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from splatserve.budget import Caller, MemoryBudget
+from splatserve.budget import MemoryBudget
 from splatserve.scene.errors import (
     ResourceExhaustedError,
     SplatserveError,
@@ -19,7 +19,7 @@ from splatserve.scene.errors import (
 from splatserve.server import logs
 from splatserve.server.calls import metrics
 from splatserve.server.calls.call import Call
-from splatserve.server.calls.intake import Intake, Lines
+from splatserve.server.calls.fair_loop import on_behalf_of
 from splatserve.server.calls.places import Places
 from splatserve.server.calls.security import Tokens
 from splatserve.server.config import ServerConfig
@@ -30,8 +30,6 @@ if TYPE_CHECKING:
 
 MAX_CALLS = 4_096  # This counts the calls that are no streams, over all clients.
 
-_UNPACED_CALLS = 8
-_BURST_CALLS = 64
 _LOGGED_ERROR_LENGTH = 500
 _DRAIN_POLL_SECONDS = 0.02
 
@@ -52,8 +50,6 @@ class Admission:
             config.max_streams, f"streams open, and max_streams is {config.max_streams}"
         )
         self._usual_level = logging.INFO if config.access_log else logging.DEBUG
-        self._call_lines, self._stream_lines = Lines(), Lines()
-        self.intake = Intake()
         self._stopping = False
 
     @contextmanager
@@ -68,7 +64,9 @@ class Admission:
         logs.trace_id.set(call.trace_id)
         places = self._streams if call.streams else self._calls
         try:
+            on_behalf_of.set(call.caller)
             call.grant = call.authorize(self.tokens)
+            on_behalf_of.set(call.caller)
             if self._stopping:
                 raise _stopping_error()
             places.take(call)
@@ -102,21 +100,6 @@ class Admission:
             level = self._usual_level if code in ("OK", "CANCELLED") else logging.INFO
             if _log.isEnabledFor(level):
                 _log_call(call, level, code, seconds, failure)
-
-    def calls_of(self, caller: Caller) -> int:
-        """Counts a connection's calls under way, without its streams."""
-        return self._calls.held_by(caller)
-
-    async def pace(self, call: Call) -> None:
-        """Lets a party with many calls have one request and one stream's message in each turn."""
-        party = call.caller.party
-        if self._calls.held_by(party) + self._streams.held_by(party) <= _UNPACED_CALLS:
-            return
-        async with (self._stream_lines if call.streams else self._call_lines).head_of(party):
-            # Each call in gRPC's line takes several turns, which this burst would make long.
-            if not call.streams and self._calls.held_by(party) > _BURST_CALLS:
-                await self.intake.give_way()
-            await asyncio.sleep(0)
 
     def replace_tokens(self, tokens: Tokens) -> None:
         """Also ends the streams whose tokens have been withdrawn or changed in their scope."""

@@ -45,6 +45,7 @@ class Call:
         self.span: CallSpan | None = None
         self.admitted = False
         self.message_cost = MessageCost()  # This describes the newest message.
+        self.received: object = None  # This holds the images of that message.
         self.active_seconds = time.monotonic()  # This is when a message last came or went.
         self.ending: SplatserveError | None = None
         self._task = asyncio.current_task()
@@ -89,7 +90,8 @@ class Call:
     def end(self, error: SplatserveError) -> None:
         """Interrupts the call's handler, so that the call fails with `error`."""
         if self.ending is None and self._task is not None:
-            self.ending = error
+            # Its traceback would tie this call and its messages in a cycle.
+            self.ending = error.with_traceback(None)
             self._task.cancel()
 
     def take_ending(self) -> SplatserveError:
@@ -97,5 +99,5 @@ class Call:
         assert self._task is not None
         assert self.ending is not None
         self._task.uncancel()
-        # The error is copied, since its traceback would tie this call and its messages in a cycle.
+        # The error is copied, since raising it gives it a traceback.
         return type(self.ending)(self.ending.message, self.ending.field)

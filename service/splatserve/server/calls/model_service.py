@@ -8,6 +8,7 @@ from typing import TypeVar
 from splatserve.engine.engine import Engine
 from splatserve.repository.manager import LARGEST_PAGE
 from splatserve.scene.errors import within
+from splatserve.scene.foreground import giving_way
 from splatserve.scene.upload import UploadHeader
 from splatserve.scene.values import whole
 from splatserve.server.calls.call import Call
@@ -37,7 +38,9 @@ class ModelService:
             page = await asyncio.wrap_future(pending)
             held_bytes = len(page.statuses) * _BYTES_PER_STATUS
             call.memory.resize(call.memory.size_bytes + held_bytes)
-            response.models.extend(map(wire.write_model_status, page.statuses))
+            # A page of loaded models takes tenths of a second to write.
+            statuses = map(wire.write_model_status, giving_way(page.statuses))
+            response.models.extend(await asyncio.to_thread(list, statuses))
             if not page.has_more:
                 return response
             after = page.statuses[-1].name

@@ -1,6 +1,7 @@
 """Turns a call's bytes into messages and requests, within the memory budget and off the loop."""
 
 import asyncio
+import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -10,8 +11,8 @@ from google.protobuf.message import DecodeError, Message
 
 from splatserve.scene.errors import InvalidArgumentError, LimitExceededError, ResourceExhaustedError
 from splatserve.server.calls.call import Call, MessageCost
-from splatserve.server.calls.intake import Lines
 from splatserve.wire.compression import is_compressed, unpacked
+from splatserve.wire.large_frames import Received
 from splatserve.wire.parts import count_parts
 from splatserve.wire.transport import MAX_REQUEST_BYTES
 
@@ -24,8 +25,6 @@ MAX_PARTS = 1_000_000
 
 _INLINE_BYTES = 2048  # Checking a larger request, with its many matrices, would hold up the loop.
 _QUICKLY_UNPACKED_BYTES = 1 << 16
-_LARGE_BYTES = 16 << 20
-_BREATH_SECONDS = 0.01
 _FEW_PARTS = 256
 _BYTES_PER_PART = 800  # This is what a shot, a camera or an instance takes, in both its forms.
 _COPIES = 3  # An occluder is held as it came, in the parsed message, and as an array.
@@ -40,7 +39,7 @@ class Parser:
 
     def __init__(self) -> None:
         self._slow_lane = ThreadPoolExecutor(1, "splatserve-parse")
-        self._lines = Lines()
+        self._lines: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     def close(self) -> None:
         self._slow_lane.shutdown(wait=False, cancel_futures=True)
@@ -55,9 +54,10 @@ class Parser:
                 count = partial(count_parts, data, kind.DESCRIPTOR, MAX_PARTS)
                 parts = await self._in_slow_lane(call, count)
             charge(call, MessageCost(len(data), parts))
-            if len(data) > _LARGE_BYTES:  # Others go between the transport's copy and this one.
-                await asyncio.sleep(_BREATH_SECONDS)
-            return kind.FromString(data)  # A thread would not help, since this keeps the GIL.
+            if parts > _FEW_PARTS:
+                return kind.FromString(data)  # A thread would not help, since this keeps the GIL.
+            call.received = received = Received(kind, data)
+            return received.message
         except LimitExceededError:
             raise
         except (ValueError, DecodeError):
@@ -83,7 +83,7 @@ class Parser:
         return plain
 
     async def _in_slow_lane(self, call: Call, work: Callable[[], T]) -> T:
-        async with self._lines.head_of(call.caller.party):
+        async with self._lines.setdefault(call.caller.party, asyncio.Lock()):
             return await asyncio.wrap_future(self._slow_lane.submit(work))
 
 

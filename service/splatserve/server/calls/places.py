@@ -31,9 +31,6 @@ class Places:
         self.callers[call] = caller
         self._held.update((caller.party, caller))
 
-    def held_by(self, holder: str | Caller) -> int:
-        return self._held[holder]
-
     def leave(self, call: Call) -> None:
         if (caller := self.callers.pop(call, None)) is None:
             return

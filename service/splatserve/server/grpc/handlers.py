@@ -7,7 +7,6 @@ the call has been admitted.
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -26,12 +25,13 @@ from splatserve.scene.frame import Frame
 from splatserve.server.calls import timeouts
 from splatserve.server.calls.call import Call
 from splatserve.server.calls.services import Services
+from splatserve.server.grpc.heap import LARGE_BYTES, WarmHeap
+from splatserve.server.grpc.reader import Context, Reader
 from splatserve.server.grpc.slow_reads import SlowRead, charge_unfinished_message
 from splatserve.wire.errors import write_status
 from splatserve.wire.large_frames import DetachedImages
 from splatserve.wire.transport import REQUEST_ID_KEY
-
-Context = grpc.aio.ServicerContext[bytes, bytes]
+from splatserve.workers import drop_tracebacks
 
 # A refusal that crosses a grpc.aio client's first write reaches it as INTERNAL.
 _REFUSAL_DELAY_SECONDS = 0.25
@@ -40,11 +40,13 @@ _DEADLINE_SLACK_SECONDS = 0.05
 _UNSENT_COPIES = 2  # An answer's bytes, and gRPC's own copy of them, wait for a slow reader.
 
 
-def service_handler(descriptor: Any, service: object, services: Services) -> grpc.GenericRpcHandler:
+def service_handler(
+    descriptor: Any, service: object, services: Services, reader: Reader, heap: WarmHeap
+) -> grpc.GenericRpcHandler:
     """Serves each RPC that `descriptor` lists with the method of that name."""
     handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {}
     for method in descriptor.methods:
-        handle = _handler(method, getattr(service, method.name), services)
+        handle = _handler(method, getattr(service, method.name), services, reader, heap)
         if method.server_streaming:
             handlers[method.name] = grpc.stream_stream_rpc_method_handler(handle)
         else:
@@ -56,6 +58,8 @@ def _handler(
     method: Any,
     answer: Callable[[Any, Call], Coroutine[Any, Any, Any]],
     services: Services,
+    reader: Reader,
+    heap: WarmHeap,
 ) -> Callable[[object, Context], Coroutine[Any, Any, bytes | None]]:
     kind = GetMessageClass(method.input_type)
 
@@ -67,33 +71,48 @@ def _handler(
         return None if response is None else await call.serialize(response)
 
     async def handle(_: object, context: Context) -> bytes | None:
-        call = _GrpcCall(method, context)
+        call = _GrpcCall(method, context, reader, heap)
         trailer = ((REQUEST_ID_KEY, call.request_id),)
         context.set_trailing_metadata(trailer)
         try:
             with services.admission.admit(call):
-                memory = call.memory
-                context.add_done_callback(lambda _: memory.release())  # type: ignore[arg-type]
+                _after_this_call(call.memory.release)
                 data = await run(call)
-            memory.resize(_UNSENT_COPIES * len(data or b""), force=True)
+            call.memory.resize(_UNSENT_COPIES * len(data or b""), force=True)
+            await call.prepare_to_send(data or b"")
             return data
         except SplatserveError as error:
             status = rpc_status.to_status(write_status(error))
         await call.settle()
-        with suppress(grpc.aio.InternalError):  # The client has left, or the server has stopped.
+        try:
             await context.abort(status.code, status.details, (*status.trailing_metadata, *trailer))
+        except grpc.aio.AbortError as abort:
+            # gRPC keeps this error with the call, so its traceback would close a cycle.
+            _after_this_call(partial(drop_tracebacks, abort))
+            raise
+        except grpc.aio.InternalError:  # The client has left, or the server has stopped.
+            pass
         raise asyncio.CancelledError
 
     return handle
 
 
+def _after_this_call(action: Callable[[], object]) -> None:
+    """The context's own callbacks would leave a cycle behind each call."""
+    task = asyncio.current_task()
+    assert task is not None
+    task.add_done_callback(lambda _: action())
+
+
 class _GrpcCall(Call):
-    def __init__(self, method: Any, context: Context) -> None:
+    def __init__(self, method: Any, context: Context, reader: Reader, heap: WarmHeap) -> None:
         metadata = context.invocation_metadata() or ()
         headers = {key: value for key, value in reversed([*metadata]) if isinstance(value, str)}
         streams = method.client_streaming or method.server_streaming
         super().__init__(method.name, headers, context.peer(), streams=streams)
-        self._context = context
+        self._context, self._reader, self._heap = context, reader, heap
+        self._has_sent_large = False
+        self._has_one_request = not method.client_streaming
         self._is_live = method.client_streaming and method.server_streaming
         self._first_write: asyncio.Future[None] | None = None
         self._unsent_bytes = 0
@@ -108,15 +127,19 @@ class _GrpcCall(Call):
             return await asyncio.to_thread(detached.serialize, response)
         return detached.serialize(response) if detached.images else response.SerializeToString()
 
+    async def prepare_to_send(self, data: bytes) -> None:
+        if len(data) >= LARGE_BYTES and not self._has_sent_large and self._task is not None:
+            self._has_sent_large, heap = True, self._heap
+            # A slow reader keeps gRPC's copy in the heap for as long as its call lasts.
+            self._task.add_done_callback(lambda _: heap.trim_later())
+        await self._heap.prepare(len(data))
+
     def is_overdue(self) -> bool:
         remaining_seconds = self._context.time_remaining()
         return remaining_seconds is not None and remaining_seconds < _DEADLINE_SLACK_SECONDS
 
     async def request(self, kind: type[Message], services: Services) -> Message:
-        read = partial(self._read_first, timeouts.REQUEST_SECONDS, services)
-        has_company = not self.streams and services.admission.calls_of(self.caller) > 1
-        intake = services.admission.intake
-        data = await (intake.read_in_turn(self.client, read) if has_company else read())
+        data = await self._read_first(timeouts.REQUEST_SECONDS, services)
         if data is None:
             raise InvalidArgumentError("the call ended without its request")
         return await services.parser.parse(self, data, kind)
@@ -124,7 +147,6 @@ class _GrpcCall(Call):
     async def messages(self, kind: type[Message], services: Services) -> AsyncIterator[Message]:
         data = await self._read_first(timeouts.FIRST_MESSAGE_SECONDS, services)
         while data is not None:
-            await services.admission.pace(self)
             yield await services.parser.parse(self, data, kind)
             data = await self._read()
 
@@ -173,13 +195,16 @@ class _GrpcCall(Call):
 
     async def _read(self) -> bytes | None:
         try:
-            data = await self._context.read()
+            data = await self._reader.read(
+                self._context, self.caller, is_only=self._has_one_request
+            )
         except grpc.aio.BaseError:
             raise asyncio.CancelledError from None
         self.note_activity()
-        return data if isinstance(data, bytes) else None
+        return data
 
     async def _write(self, data: bytes) -> None:
+        await self.prepare_to_send(data)
         try:
             await self._context.write(data)
         except grpc.aio.BaseError:  # gRPC would log a client that leaves as a fault of the server.

@@ -12,7 +12,8 @@ from grpc_health.v1.health_pb2 import (  # type: ignore[import-untyped]
 )
 from grpc_reflection.v1alpha import reflection, reflection_pb2  # type: ignore[import-untyped]
 
-from splatserve.server.grpc.handlers import Context
+from splatserve.budget import ANYONE
+from splatserve.server.grpc.reader import Context, Reader
 from splatserve.server.grpc.slow_reads import SlowRead
 from splatserve.wire.compression import unpacked
 
@@ -21,6 +22,7 @@ _HEALTH = "grpc.health.v1.Health"
 _MOST_WATCHES = 4_096
 _MOST_WAITING = 8  # Each call that waits for a request may be holding most of a large message.
 _LONGEST_REQUEST_BYTES = 4_096
+_SLOW_SECONDS = 0.05  # A check that was merely held up must not wait behind a large message too.
 
 _Code = grpc.StatusCode
 _Handlers = dict[str, Any]
@@ -29,7 +31,8 @@ _Handlers = dict[str, Any]
 class OpenServices:
     """The stock servicers would read any amount from anyone, and a watch would never end."""
 
-    def __init__(self, names: Sequence[str]) -> None:
+    def __init__(self, names: Sequence[str], reader: Reader) -> None:
+        self._reader = reader
         self._names = {"", *names}
         self._reflection = reflection.aio.ReflectionServicer(
             [*names, _HEALTH, reflection.SERVICE_NAME]
@@ -94,12 +97,14 @@ class OpenServices:
             async with asyncio.timeout(None) as wait:
                 try:
                     with SlowRead(lambda: self._begin_wait(wait)):
-                        data = await context.read()
+                        data = await self._reader.read(
+                            context, ANYONE, is_only=False, slow_seconds=_SLOW_SECONDS
+                        )
                 finally:
                     self._waiting.pop(wait, None)
         except TimeoutError:
             await context.abort(_Code.UNAVAILABLE, "this call was silent; make it again")
-        if not isinstance(data, bytes):
+        if data is None:
             return None
         is_short = len(data) <= _LONGEST_REQUEST_BYTES
         plain = unpacked(data, _LONGEST_REQUEST_BYTES) if is_short else None

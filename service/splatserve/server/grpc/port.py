@@ -9,7 +9,9 @@ from splatserve.server.calls.security import ServerTls
 from splatserve.server.calls.services import Services
 from splatserve.server.config import ServerConfig
 from splatserve.server.grpc.handlers import service_handler
+from splatserve.server.grpc.heap import WarmHeap
 from splatserve.server.grpc.open_services import OpenServices
+from splatserve.server.grpc.reader import Reader
 from splatserve.v1 import model_service_pb2, render_service_pb2
 from splatserve.wire.transport import MAX_REQUEST_BYTES, SERVER_KEEPALIVE_OPTIONS, host_and_port
 
@@ -37,10 +39,12 @@ _OPTIONS = [
 class GrpcPort:
     def __init__(self, services: Services, credentials: Credentials, config: ServerConfig) -> None:
         self._credentials = credentials
-        self._open_services = OpenServices([_RENDER_SERVICE.full_name, _MODEL_SERVICE.full_name])
+        self._reader, self._heap = Reader(), WarmHeap()
+        names = [_RENDER_SERVICE.full_name, _MODEL_SERVICE.full_name]
+        self._open_services = OpenServices(names, self._reader)
         handlers = [
-            service_handler(_RENDER_SERVICE, services.render, services),
-            service_handler(_MODEL_SERVICE, services.models, services),
+            service_handler(_RENDER_SERVICE, services.render, services, self._reader, self._heap),
+            service_handler(_MODEL_SERVICE, services.models, services, self._reader, self._heap),
         ]
         # Calls reach the loop one by one, in their order of arrival. So most of a burst has to wait
         # at its client, where it delays nobody. Open streams must never leave a connection's other
@@ -66,6 +70,10 @@ class GrpcPort:
     async def stop(self, grace_seconds: float) -> None:
         self._open_services.stop()
         await self._server.stop(grace_seconds)
+
+    def close(self) -> None:
+        self._heap.close()
+        self._reader.close()
 
 
 def _following(credentials: Credentials, first: ServerTls) -> grpc.ServerCredentials:

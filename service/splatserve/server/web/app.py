@@ -13,6 +13,7 @@ from aiohttp import web
 from splatserve.scene.errors import InvalidArgumentError, SplatserveError, quoted
 from splatserve.server.calls import timeouts
 from splatserve.server.calls.admission import Admission
+from splatserve.server.calls.fair_loop import on_behalf_of
 from splatserve.server.calls.security import Right
 from splatserve.server.config import ServerConfig
 from splatserve.server.web.call import WebCall
@@ -78,7 +79,7 @@ class WebApp:
             with self._admission.admit(call):
                 connection.holder = call.caller.party
                 connection.is_socket = isinstance(call, SocketCall) and call.can_open
-                await self._admission.pace(call)
+                await asyncio.sleep(0)  # The rest waits for its caller's turn.
                 response = await route.answer(call)
         except SplatserveError as error:
             # The copy has no traceback, which would keep the request's data alive.
@@ -87,6 +88,8 @@ class WebApp:
         if isinstance(call, SocketCall) and call.passed_site_check and call.can_open:
             return await call.close(failure)
         assert response is not None
+        # The peer's next request may come as soon as this is written, and must find a reader.
+        on_behalf_of.set(None)
         response.headers[REQUEST_ID_KEY] = call.request_id
         signed = call.expires_seconds is not None
         response.headers.update(self._sites.response_headers(call.headers, signed=signed))

@@ -1,6 +1,7 @@
 """Stands between a socket and aiohttp, which would parse whatever comes before anyone is asked."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any, cast
 
 from aiohttp import StreamReader, web
@@ -13,6 +14,7 @@ _MOST_FRAMING_BYTES = 1 << 13  # Only chunks of a few bytes each come to this.
 _BODY_READ_BYTES = 1 << 18
 # Anything but a body of a known length may be costly to parse, so it is read in small steps.
 _HEAD_READ_BYTES, _SOCKET_READ_BYTES = 1 << 12, 1 << 14
+_TINY_CHUNKS_READ_BYTES = 1 << 9  # Each chunk costs some microseconds, however small it is.
 _LINE_BYTES = 32  # This is more than a line of the head has around its text.
 _CHUNKED_BYTES_PER_FRAMING_BYTE = 8
 _TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\nContent-Length: 0\r\n\r\n"
@@ -21,11 +23,17 @@ _TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\nContent-Length: 0
 class Connection(asyncio.BufferedProtocol):
     """`holder` is the party of its last admitted call, or else its peer's host."""
 
-    def __init__(self, handler: web.RequestHandler, host: str, buffer: memoryview) -> None:
+    def __init__(
+        self,
+        handler: web.RequestHandler,
+        host: str,
+        buffer: memoryview,
+        on_lost: Callable[[], object],
+    ) -> None:
         """Connections may share a `buffer` from `new_buffer`, since each read empties it."""
         self.handler, self.holder = handler, host
         self.is_busy = self.is_socket = False
-        self._buffer = buffer
+        self._buffer, self._on_lost = buffer, on_lost
         self._credit_bytes = 0  # It is negative while bytes are unaccounted for.
         self._chunked: StreamReader | None = None
         self._chunked_bytes = 0
@@ -51,6 +59,8 @@ class Connection(asyncio.BufferedProtocol):
 
     def get_buffer(self, sizehint: int) -> memoryview:
         least_bytes = _SOCKET_READ_BYTES if self.is_socket else _HEAD_READ_BYTES
+        if self._chunked is not None and self._credit_bytes < -_TINY_CHUNKS_READ_BYTES:
+            least_bytes = _TINY_CHUNKS_READ_BYTES
         return self._buffer[: max(self._credit_bytes, least_bytes)]
 
     def buffer_updated(self, nbytes: int) -> None:
@@ -76,7 +86,13 @@ class Connection(asyncio.BufferedProtocol):
         self.handler.connection_made(transport)
 
     def connection_lost(self, error: Exception | None) -> None:
+        self._on_lost()
+        transport = self.handler.transport
         self.handler.connection_lost(error)
+        # These would tie each connection in a cycle, which only a full collection could free.
+        for owner, name in ((transport, "_read_ready_cb"), (self.handler, "_data_received_cb")):
+            if hasattr(owner, name):
+                setattr(owner, name, None)
 
     def eof_received(self) -> None:
         self.handler.eof_received()

@@ -65,7 +65,9 @@ def count_values(text: bytes) -> int:
     return text.count(b",") + text.count(b"[") + text.count(b"{")
 
 
-async def parse_json(parser: Parser, call: Call, text: bytes, values: int, kind: type[M]) -> M:
+async def parse_json(
+    parser: Parser, call: Call, text: bytes | bytearray, values: int, kind: type[M]
+) -> M:
     if values > MAX_JSON_VALUES:
         raise LimitExceededError(
             f"the request has over {MAX_JSON_VALUES:,} values; split it, or use gRPC"
@@ -140,7 +142,7 @@ def error_response(error: SplatserveError, request_id: str = "", code: int = 0) 
     return web.json_response(document, status=status, headers=headers)
 
 
-def _read_json(text: bytes, message: M) -> M:
+def _read_json(text: bytes | bytearray, message: M) -> M:
     try:
         document = json.loads(text)
     except json.JSONDecodeError as error:

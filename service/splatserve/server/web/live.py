@@ -165,7 +165,6 @@ class LiveRoute:
         while True:
             await asyncio.sleep(0)  # Messages that have piled up would otherwise keep the loop.
             message = await call.socket.receive()
-            await self._admission.pace(call)
             if message.type is WSMsgType.PING:
                 await call.socket.pong(message.data)
             elif message.type is WSMsgType.BINARY:

@@ -1,5 +1,6 @@
 """The routes that list, describe, upload and delete models."""
 
+import asyncio
 import re
 from collections.abc import AsyncIterator, Mapping
 from http import HTTPStatus
@@ -43,7 +44,8 @@ class ModelRoutes:
         return json_response(await self._render.GetServerInfo(request, call))
 
     async def list(self, call: WebCall) -> web.Response:
-        return json_response(await self._models.ListModels(list_request(call), call))
+        page = await self._models.ListModels(list_request(call), call)
+        return await asyncio.to_thread(json_response, page)
 
     async def get(self, call: WebCall) -> web.Response:
         return json_response(await self._models.GetModel(_request(call, pb2.GetModelRequest), call))

@@ -108,7 +108,7 @@ class Pictures:
             text += chunk
             values += documents.count_values(chunk)
         parser = self._services.parser
-        return await documents.parse_json(parser, call, bytes(text), values, RenderFrameRequest)
+        return await documents.parse_json(parser, call, text, values, RenderFrameRequest)
 
     async def _tag(self, call: WebCall, request: RenderFrameRequest) -> str:
         """Covers all that the picture's bytes depend on."""

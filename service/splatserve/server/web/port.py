@@ -6,6 +6,7 @@ import resource
 import socket
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -45,7 +46,6 @@ class WebPort:
         )
         self._connections: dict[socket.socket, Connection] = {}  # The oldest is first.
         self._buffer = Connection.new_buffer()
-        self._prune_at = 1
         self._tasks: set[asyncio.Task[None]] = set()
         # Half of the open files are left to gRPC and to models.
         files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -83,7 +83,9 @@ class WebPort:
             if not self._make_room():
                 connection.close()
                 continue
-            protocol = self._connections[connection] = Connection(server(), peer[0], self._buffer)
+            forget = partial(self._connections.pop, connection, None)
+            protocol = Connection(server(), peer[0], self._buffer, forget)
+            self._connections[connection] = protocol
             task = loop.create_task(self._open(connection, protocol))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
@@ -98,6 +100,7 @@ class WebPort:
                 ssl_handshake_timeout=_HANDSHAKE_SECONDS if tls else None,
             )
         except OSError:  # The handshake failed, which the client sees for itself.
+            self._connections.pop(connection, None)
             connection.close()
 
     def _make_room(self) -> bool:
@@ -105,9 +108,6 @@ class WebPort:
 
         It is their oldest idle one. A busy one goes only if they hold over half of all.
         """
-        if len(self._connections) >= self._prune_at:
-            self._connections = {x: y for x, y in self._connections.items() if x.fileno() >= 0}
-            self._prune_at = min(2 * len(self._connections) + 1, self._capacity)
         if len(self._connections) < self._capacity:
             return True
         held = Counter(each.holder for each in self._connections.values())

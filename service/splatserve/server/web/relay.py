@@ -23,6 +23,7 @@ from splatserve.scene.errors import UnavailableError, quoted
 from splatserve.server.calls.admission import Admission
 from splatserve.server.calls.call import Call
 from splatserve.server.calls.credentials import Credentials
+from splatserve.server.calls.fair_loop import FairLoop
 from splatserve.server.calls.parsing import Parser
 from splatserve.server.config import ANY, ServerConfig
 from splatserve.server.web import documents, models
@@ -75,8 +76,12 @@ def serve_viewer(
         await stop.wait()
         await asyncio.gather(admission.drain(0), web_port.stop(_CLOSING_SECONDS))
 
-    with closing(Connection(endpoint)) as connection, closing(Parser()) as parser:
-        asyncio.run(run(_Relay(connection, start_model), parser))
+    with (
+        closing(Connection(endpoint)) as connection,
+        closing(Parser()) as parser,
+        asyncio.Runner(loop_factory=FairLoop) as runner,
+    ):
+        runner.run(run(_Relay(connection, start_model), parser))
 
 
 class _Relay:
