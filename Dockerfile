@@ -38,7 +38,7 @@ USER 10001:10001
 VOLUME /home/splatserve
 # Variables rather than flags, so that `docker run -e` can change each one.
 ENV SPLATSERVE_HOST=0.0.0.0 SPLATSERVE_PORT=50051 SPLATSERVE_HTTP_PORT=8080
-# gRPC copies a large frame while the event loop waits, and most of that time is page faults.
+# Large messages are mapped and freed with the GIL held, which is far quicker in huge pages.
 ENV GLIBC_TUNABLES=glibc.malloc.hugetlb=1
 EXPOSE 50051 8080
 HEALTHCHECK --interval=10s --start-period=2m CMD ["python3", "-c", "import http.client, os, sys; \

@@ -4,7 +4,10 @@ import hashlib
 import hmac
 import ssl
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import timedelta
+from http.client import HTTPSConnection
 
 import pytest
 
@@ -167,6 +170,24 @@ def test_an_open_server_beyond_loopback_answers_only_to_names_that_no_site_can_h
 def test_what_is_no_origin_is_refused(origin):
     with pytest.raises(InvalidArgumentError, match="web_origins"):
         ServerConfig(web_origins=(origin,))
+
+
+def test_tls_clients_that_ask_and_leave_at_once_log_no_error(engine, tmp_path, caplog):
+    authority = Authority(tmp_path, "authority")
+    cert, key = authority.issue("server")
+    tls = ssl.create_default_context(cafile=authority.cert)
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    with serving_web(engine, security=SecurityConfig(tls_cert=cert, tls_key=key)) as site:
+
+        def ask_and_leave(_):
+            address = site.url.removeprefix("https://")
+            with closing(HTTPSConnection(address, context=tls)) as connection:
+                connection.request("GET", PICTURE)
+
+        with ThreadPoolExecutor(8) as clients:
+            list(clients.map(ask_and_leave, range(100)))
+        assert site.fetch(PICTURE, tls=tls).status == 200
+    assert not [record for record in caplog.records if record.levelname == "ERROR"]
 
 
 def test_the_web_port_has_the_servers_mutual_tls(engine, tmp_path):

@@ -9,8 +9,10 @@ from google.protobuf.message import DecodeError
 
 from splatserve import Camera, Encoding, ModelError
 from splatserve.scene.frame import Frame, FrameStats, raw_image
+from splatserve.v1 import scene_pb2
 from splatserve.wire import frame as wire
 from splatserve.wire.large_frames import DetachedImages, Received, payload
+from splatserve.wire.tensors import read_tensor, write_tensor
 
 RANDOM = np.random.default_rng(0)
 FRAMES = [
@@ -75,3 +77,18 @@ def test_a_response_that_is_cut_short_is_refused():
     response = wire.write_frame_response(FRAMES[2])
     with pytest.raises(DecodeError):
         Received(type(response), response.SerializeToString()[:-1000])
+
+
+@pytest.mark.parametrize("shift", range(4))
+def test_a_large_tensor_is_read_from_any_place_in_its_message(shift):
+    values = RANDOM.random(100_000, np.float32)
+    instance = scene_pb2.Instance(model="m" * (1 + shift), inputs={"pose": write_tensor(values)})
+    received = Received(scene_pb2.Scene, scene_pb2.Scene(instances=[instance]).SerializeToString())
+    assert received.message.ByteSize() < 100
+    array = read_tensor(received.message.instances[0].inputs["pose"])
+    assert array.flags.aligned
+    np.testing.assert_array_equal(array, values)
+
+
+def test_data_of_a_stand_in_s_size_stays_what_it_is():
+    assert payload(data := bytes(range(16))) is data

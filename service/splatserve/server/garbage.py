@@ -23,15 +23,15 @@ async def collect_in_lulls() -> None:
     young, middle, old = gc.get_threshold()
     gc.freeze()  # A frozen object is left out of collections, but is freed once it is unused.
     gc.set_threshold(young, middle, _NEVER)
-    complete_seconds = time.monotonic()
+    due_seconds = time.monotonic() + COMPLETE_SECONDS
     try:
         while True:
             last_blocks = sys.getallocatedblocks()
-            while not any(gc.get_count()[1:]):
+            while not any(gc.get_count()[1:]) and time.monotonic() < due_seconds:
                 await asyncio.sleep(_LOOKS_WHILE_IDLE * LOOK_SECONDS)
             await _lull(last_blocks)
-            if time.monotonic() > complete_seconds + COMPLETE_SECONDS:
-                complete_seconds = time.monotonic()
+            if time.monotonic() > due_seconds:
+                due_seconds = time.monotonic() + COMPLETE_SECONDS
                 gc.unfreeze()
             gc.collect()
             gc.freeze()

@@ -35,7 +35,7 @@ class FairSelector(selectors.DefaultSelector):
             return True
         events = select.poll()
         events.register(self.fileno(), select.POLLIN)
-        return bool(events.poll(0))
+        return any(flags & select.POLLIN for _, flags in events.poll(0))
 
     def select(self, timeout: float | None = None) -> list[_Event]:
         self.is_own_round, self.expects_own_work = self.expects_own_work, False

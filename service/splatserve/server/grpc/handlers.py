@@ -76,7 +76,7 @@ def _handler(
         context.set_trailing_metadata(trailer)
         try:
             with services.admission.admit(call):
-                _after_this_call(call.memory.release)
+                _after_this_call(call.close)
                 data = await run(call)
             call.memory.resize(_UNSENT_COPIES * len(data or b""), force=True)
             await call.prepare_to_send(data or b"")
@@ -111,7 +111,7 @@ class _GrpcCall(Call):
         streams = method.client_streaming or method.server_streaming
         super().__init__(method.name, headers, context.peer(), streams=streams)
         self._context, self._reader, self._heap = context, reader, heap
-        self._has_sent_large = False
+        self._has_sent_large = self._is_closed = False
         self._has_one_request = not method.client_streaming
         self._is_live = method.client_streaming and method.server_streaming
         self._first_write: asyncio.Future[None] | None = None
@@ -128,11 +128,16 @@ class _GrpcCall(Call):
         return detached.serialize(response) if detached.images else response.SerializeToString()
 
     async def prepare_to_send(self, data: bytes) -> None:
-        if len(data) >= LARGE_BYTES and not self._has_sent_large and self._task is not None:
-            self._has_sent_large, heap = True, self._heap
-            # A slow reader keeps gRPC's copy in the heap for as long as its call lasts.
-            self._task.add_done_callback(lambda _: heap.trim_later())
+        self._has_sent_large |= len(data) >= LARGE_BYTES
         await self._heap.prepare(len(data))
+
+    def close(self) -> None:
+        """Frees what an admitted call holds, once its answer has left."""
+        self.memory.release()
+        self._is_closed = True
+        self._first_write = None  # If that was cancelled, its traceback leads back to this call.
+        if self._has_sent_large:  # A slow reader may have kept gRPC's copy in the heap until now.
+            self._heap.trim_later()
 
     def is_overdue(self) -> bool:
         remaining_seconds = self._context.time_remaining()
@@ -205,6 +210,8 @@ class _GrpcCall(Call):
 
     async def _write(self, data: bytes) -> None:
         await self.prepare_to_send(data)
+        if self._is_closed:  # A first write can outlast its call, and gRPC would never free it.
+            raise asyncio.CancelledError
         try:
             await self._context.write(data)
         except grpc.aio.BaseError:  # gRPC would log a client that leaves as a fault of the server.

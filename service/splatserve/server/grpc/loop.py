@@ -31,7 +31,9 @@ def _handles_grpc_events(callback: object) -> bool:
 
 
 def _after_emptying(wake_ups: socket.socket, handle_all_events: Callable[[], object]) -> None:
-    # An event is queued before its byte is written, so none is missed.
+    # An event is queued before its byte is written, so none is missed. One byte is left, since
+    # grpcio before 1.80 handles nothing without it.
     with suppress(BlockingIOError):
-        wake_ups.recv(_MOST_WAKE_UPS)
-    handle_all_events()
+        if (count := len(wake_ups.recv(_MOST_WAKE_UPS, socket.MSG_PEEK))) > 1:
+            wake_ups.recv(count - 1)
+        handle_all_events()

@@ -44,9 +44,10 @@ class Connection(asyncio.BufferedProtocol):
 
     @staticmethod
     def of(request: web.Request) -> "Connection":
-        if request.transport is None:  # The peer has left, and so the handler is being cancelled.
-            raise asyncio.CancelledError
-        return cast(Connection, request.transport.get_protocol())
+        # With TLS, the protocol goes a moment before the transport does.
+        if request.transport is None or (protocol := request.transport.get_protocol()) is None:
+            raise asyncio.CancelledError  # The peer has left, so the handler is being cancelled.
+        return cast(Connection, protocol)
 
     def begin(self, request: web.Request) -> None:
         """Accounts for a request's head, and expects its body."""
