@@ -2,10 +2,11 @@
 
 import hashlib
 import hmac
+import socket
 import ssl
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import timedelta
 from http.client import HTTPSConnection
 
@@ -172,6 +173,7 @@ def test_what_is_no_origin_is_refused(origin):
         ServerConfig(web_origins=(origin,))
 
 
+@pytest.mark.skipif(not hasattr(socket, "TCP_CORK"), reason="this needs Linux")
 def test_tls_clients_that_ask_and_leave_at_once_log_no_error(engine, tmp_path, caplog):
     authority = Authority(tmp_path, "authority")
     cert, key = authority.issue("server")
@@ -182,7 +184,13 @@ def test_tls_clients_that_ask_and_leave_at_once_log_no_error(engine, tmp_path, c
         def ask_and_leave(_):
             address = site.url.removeprefix("https://")
             with closing(HTTPSConnection(address, context=tls)) as connection:
+                connection.connect()
+                # This keeps the request back, so that it arrives together with the farewell.
+                connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
                 connection.request("GET", PICTURE)
+                connection.sock.setblocking(False)
+                with suppress(OSError):
+                    connection.sock.unwrap()
 
         with ThreadPoolExecutor(8) as clients:
             list(clients.map(ask_and_leave, range(100)))

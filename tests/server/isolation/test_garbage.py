@@ -37,6 +37,10 @@ def test_calls_leave_no_cycles(engine, monkeypatch):
                 next(stream)
             with silent_streams(channel, 1) as (call,):
                 assert call.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+            with monkeypatch.context() as patch:
+                patch.setattr(engine.budget, "limit_bytes", 1000)
+                with silent_streams(channel, 1) as (call,):
+                    assert call.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
         assert site.fetch("/v1/models/haze/image.jpg?width=8&height=8").status == 200
         asyncio.run(watch(site))
 

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import mmap
+import os
 import platform
 import re
 import threading
@@ -102,8 +103,9 @@ def test_a_first_write_that_outlasts_its_call_is_dropped(engine, monkeypatch):
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="this needs glibc's malloc")
 def test_the_loop_maps_no_pages_for_a_large_answer_and_they_are_given_back(models):
     output, size_bytes = Output("raw", normals="raw"), 3840 * 2160 * 15
+    small_pages = os.environ | {"NUMPY_MADVISE_HUGEPAGE": "0", "GLIBC_TUNABLES": ""}
     with (
-        running_server(models) as server,
+        running_server(models, env=small_pages) as server,
         Client(server.address, timeout_seconds=PATIENCE_SECONDS) as client,
     ):
         loop = Path(f"/proc/{server.process.pid}/task/{server.process.pid}")
