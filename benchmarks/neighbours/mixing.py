@@ -8,6 +8,7 @@ from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 
 from benchmarks.neighbours.recipes import Recipe
 from benchmarks.neighbours.site import Site
+from splatserve.server.priority import NICENESS
 
 
 def attempt(recipe: Recipe, site: Site) -> str:
@@ -25,7 +26,7 @@ def run_recipes(
     end_seconds, runs, surprises = time.monotonic() + seconds, Counter(), Counter()
     # The hostile clients stand in for other machines, so they leave the cores to the server.
     spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(at_once, spawn, os.nice, (10,)) as pool:
+    with ProcessPoolExecutor(at_once, spawn, os.nice, (NICENESS + 10,)) as pool:
         while True:
             waiting = [x for x in recipes if x not in running.values()]
             if time.monotonic() > end_seconds:

@@ -15,7 +15,7 @@ COMPLETE_SECONDS = 3600.0  # Objects that outlived a full collection are walked 
 _NEVER = 2**31 - 1
 _LOOKS_WHILE_IDLE = 10
 _LEAST_LOOKS = 100
-_LEEWAY_BLOCKS, _LOOKS_TO_DOUBLE_LEEWAY = 10_000, 150
+_LEEWAY_BLOCKS, _LOOKS_TO_DOUBLE_LEEWAY = 25_000, 300
 
 
 async def collect_in_lulls() -> None:

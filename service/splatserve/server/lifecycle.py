@@ -33,6 +33,7 @@ from splatserve.server.garbage import collect_in_lulls
 from splatserve.server.grpc.loop import GrpcLoop
 from splatserve.server.grpc.port import GrpcPort
 from splatserve.server.logs import PrintedLines, configure_logging
+from splatserve.server.priority import LoopPriority
 from splatserve.server.probes.port import serving_probes
 from splatserve.server.probes.pulse import Pulse
 from splatserve.wire.transport import host_and_port
@@ -141,8 +142,10 @@ def serve(engine: Engine, config: ServerConfig, on_listening: Callable[[Addresse
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, credentials.ask_to_reload)
         async with listening(engine, config, credentials) as addresses:
             collecting = asyncio.create_task(collect_in_lulls())
+            priority = LoopPriority()
             on_listening(addresses)
             while not (fault := engine.fault()) and not stop.is_set():
+                priority.lower_new_threads()
                 with suppress(TimeoutError):
                     await asyncio.wait_for(stop.wait(), _FAULT_POLL_SECONDS)
             collecting.cancel()

@@ -1,9 +1,13 @@
 """A log that nobody reads, a loop that is stuck, and stopping with streams open."""
 
 import asyncio
+import os
 import re
 import subprocess
+import sys
 import threading
+from contextlib import suppress
+from pathlib import Path
 
 import grpc
 import pytest
@@ -43,6 +47,20 @@ def test_a_log_that_nobody_reads_stops_neither_calls_nor_the_exit(models):
         assert client.render("haze", SMALL).color.width == 8
         server.process.terminate()
         assert server.process.wait(PATIENCE_SECONDS) == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a priority for each thread")
+def test_every_other_thread_ranks_below_the_loop(server, client):
+    client.render("haze", SMALL)
+    loop, own = server.process.pid, os.getpriority(os.PRIO_PROCESS, 0)
+
+    def niceness_of_others():
+        threads = {int(each.name) for each in Path(f"/proc/{loop}/task").iterdir()} - {loop}
+        with suppress(ProcessLookupError):
+            return {os.getpriority(os.PRIO_PROCESS, each) for each in threads}
+
+    wait_until(lambda: niceness_of_others() == {min(own + 8, 19)})
+    assert os.getpriority(os.PRIO_PROCESS, loop) == own
 
 
 def test_liveness_fails_while_the_loop_is_stuck_and_the_log_says_where(engine, monkeypatch, caplog):

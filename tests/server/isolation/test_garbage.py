@@ -107,7 +107,7 @@ def test_a_full_collection_waits_until_a_burst_has_passed(collecting):
 def test_it_comes_in_the_end_if_no_lull_does(collecting):
     async def scenario(looks):
         dropped, burst = old_garbage(), [[] for _ in range(200_000)]
-        await looks(1000)
+        await looks(1500)
         assert (dropped(), len(burst)) == (None, 200_000)
 
     collecting(scenario)

@@ -27,6 +27,8 @@ from splatserve.scene.request import FrameRequest
 
 T = TypeVar("T")
 
+_FEW_INSTANCES = 1_024  # The models of this many are claimed within a few milliseconds.
+
 
 async def render_batch(engine: Engine, batch: BatchRequest, client: Caller) -> FrameBatch:
     """Gives each item its frame or its error. A fault of the whole call is raised."""
@@ -86,7 +88,8 @@ async def _submitted(
     submit: Callable[[], list[Future[T]]], requests: list[FrameRequest]
 ) -> "list[asyncio.Future[T]]":
     """Shots with scenes of their own may name a million models, which would stall the loop."""
-    if sum(len(x.scene.instances) for x in requests if x.shot.scene) <= limits.MAX_INSTANCES:
+    scenes = {id(each.scene): each.scene for each in requests}.values()
+    if sum(len(scene.instances) for scene in scenes) <= _FEW_INSTANCES:
         return list(map(asyncio.wrap_future, submit()))
     submitting = asyncio.get_running_loop().run_in_executor(None, submit)
     try:

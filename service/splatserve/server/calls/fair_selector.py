@@ -1,5 +1,6 @@
 """Tells the event loop of only a few ready sockets in each round."""
 
+import math
 import select
 import selectors
 import time
@@ -39,12 +40,15 @@ class FairSelector(selectors.DefaultSelector):
 
     def select(self, timeout: float | None = None) -> list[_Event]:
         self.is_own_round, self.expects_own_work = self.expects_own_work, False
-        unpolled_seconds = time.monotonic() - self._polled_seconds
-        if self.is_own_round and unpolled_seconds < _LONGEST_UNPOLLED_SECONDS:
+        now_seconds = time.monotonic()
+        # Both times count from the end of the round that the sockets had.
+        self._polled_seconds = min(self._polled_seconds, now_seconds)
+        self._crowd_served_seconds = min(self._crowd_served_seconds, now_seconds)
+        if self.is_own_round and now_seconds < self._polled_seconds + _LONGEST_UNPOLLED_SECONDS:
             return []
         self._is_asleep = timeout != 0
         events = super().select(timeout)
-        self._is_asleep, self._polled_seconds = False, time.monotonic()
+        self._is_asleep, self._polled_seconds = False, math.inf
         if len(events) > _FEW_SOCKETS:
             return self._few_of(events)
         self._crowd.clear()
@@ -54,10 +58,10 @@ class FairSelector(selectors.DefaultSelector):
         most = _FEW_SOCKETS + len(events) // _READY_SOCKETS_PER_EXTRA
         new = {event[0].fd: event for event in events}
         own = [new.pop(fd) for fd in self.own_sockets if fd in new]
-        passed_over_seconds = self._polled_seconds - self._crowd_served_seconds
+        passed_over_seconds = time.monotonic() - self._crowd_served_seconds
         if self.is_own_round and passed_over_seconds < _LONGEST_PASSED_OVER_SECONDS:
             return own
         waiting = {fd: new.pop(fd) for fd in self._crowd if fd in new}
         chosen = [*islice(new, most), *islice(waiting, most)]
-        self._crowd, self._crowd_served_seconds = waiting | new, self._polled_seconds
+        self._crowd, self._crowd_served_seconds = waiting | new, math.inf
         return own + [self._crowd.pop(fd) for fd in chosen]

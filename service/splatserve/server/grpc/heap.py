@@ -28,36 +28,40 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # See mallopt(3)
 _MMAP_THRESHOLD_BYTES, _TRIM_THRESHOLD_BYTES = 32 * MIB, 64 * MIB
 _USUAL_MMAP_MAX, _NEVER = 65_536, 2**31 - 1
 
+_libc = ctypes.CDLL(None)
+_libc.malloc.argtypes, _libc.malloc.restype = [ctypes.c_size_t], ctypes.c_void_p
+_libc.free.argtypes, _libc.free.restype = [ctypes.c_void_p], None
+
 
 class WarmHeap:
     """Only glibc's main thread has a heap that can hold such blocks. Elsewhere this is idle."""
 
     def __init__(self) -> None:
         is_main = threading.current_thread() is threading.main_thread()
-        self._libc = ctypes.CDLL(None) if is_main and platform.libc_ver()[0] == "glibc" else None
+        self._is_active = is_main and platform.libc_ver()[0] == "glibc"
         self._turn = asyncio.Lock()
         self._trimming: asyncio.Task[None] | None = None
-        if self._libc is not None:
-            self._libc.mallopt(_M_MMAP_THRESHOLD, _MMAP_THRESHOLD_BYTES)
-            self._libc.mallopt(_M_TRIM_THRESHOLD, _TRIM_THRESHOLD_BYTES)
+        if self._is_active:
+            _libc.mallopt(_M_MMAP_THRESHOLD, _MMAP_THRESHOLD_BYTES)
+            _libc.mallopt(_M_TRIM_THRESHOLD, _TRIM_THRESHOLD_BYTES)
 
     def close(self) -> None:
-        self._libc = None
+        self._is_active = False
         if self._trimming is not None:
             self._trimming.cancel()
 
     async def prepare(self, size_bytes: int) -> None:
         """The copy must follow with no `await` before it."""
-        if size_bytes < LARGE_BYTES or (libc := self._libc) is None:
+        if size_bytes < LARGE_BYTES or not self._is_active:
             return
         async with self._turn:
             self.trim_later()
-            libc.mallopt(_M_TRIM_THRESHOLD, _NEVER)
+            _libc.mallopt(_M_TRIM_THRESHOLD, _NEVER)
             # What is freed in the meantime may change malloc's choice, so it is asked again.
             mapped_address = None
             for _ in range(_MOST_TRIES):
                 # An executor keeps its arguments for a moment too long, but a list can be emptied.
-                held = [_from_heap(libc, size_bytes + _HEADER_BYTES)]
+                held = [_from_heap(size_bytes + _HEADER_BYTES)]
                 if (address := held[0].ctypes.data) != mapped_address:
                     await asyncio.to_thread(_map_pages, held)
                 held.clear()
@@ -69,28 +73,33 @@ class WarmHeap:
         """Has the heap's free pages go back to the system, unless more large answers come."""
         if self._trimming is not None:
             self._trimming.cancel()
-        if self._libc is not None:
-            self._trimming = asyncio.create_task(self._trim(self._libc))
+        if self._is_active:
+            self._trimming = asyncio.create_task(self._trim())
 
-    async def _trim(self, libc: ctypes.CDLL) -> None:
+    async def _trim(self) -> None:
         await asyncio.sleep(KEEPING_SECONDS)
         async with self._turn:
-            libc.mallopt(_M_TRIM_THRESHOLD, _TRIM_THRESHOLD_BYTES)
-            await asyncio.to_thread(libc.malloc_trim, 0)
+            _libc.mallopt(_M_TRIM_THRESHOLD, _TRIM_THRESHOLD_BYTES)
+            await asyncio.to_thread(_libc.malloc_trim, 0)
 
 
 def prepare_to_receive() -> None:
     """Maps the pages of this thread's own heap, which gRPC's pieces of a request will take."""
-    _map_pages([np.empty(_PIECE_BYTES, np.uint8) for _ in range(_PIECES)])
+    # These calls release the GIL, which NumPy would hold while malloc marks the end of a block.
+    pieces = [_libc.malloc(_PIECE_BYTES) for _ in range(_PIECES)]
+    for piece in filter(None, pieces):
+        _map_pages([np.frombuffer((ctypes.c_char * _PIECE_BYTES).from_address(piece), np.uint8)])
+    for piece in pieces:
+        _libc.free(piece)
 
 
-def _from_heap(libc: ctypes.CDLL, size_bytes: int) -> NDArray[np.uint8]:
+def _from_heap(size_bytes: int) -> NDArray[np.uint8]:
     """A large block would usually get a mapping of its own, which ends when it is freed."""
-    libc.mallopt(_M_MMAP_MAX, 0)
+    _libc.mallopt(_M_MMAP_MAX, 0)
     try:
         return np.empty(size_bytes, np.uint8)
     finally:
-        libc.mallopt(_M_MMAP_MAX, _USUAL_MMAP_MAX)
+        _libc.mallopt(_M_MMAP_MAX, _USUAL_MMAP_MAX)
 
 
 def _map_pages(blocks: list[NDArray[np.uint8]]) -> None:

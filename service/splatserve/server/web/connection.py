@@ -13,7 +13,7 @@ _MOST_FRAMING_BYTES = 1 << 13  # Only chunks of a few bytes each come to this.
 
 _BODY_READ_BYTES = 1 << 18
 # Anything but a body of a known length may be costly to parse, so it is read in small steps.
-_HEAD_READ_BYTES, _SOCKET_READ_BYTES = 1 << 12, 1 << 14
+_HEAD_READ_BYTES, _SOCKET_READ_BYTES = 1 << 11, 1 << 14
 _TINY_CHUNKS_READ_BYTES = 1 << 9  # Each chunk costs some microseconds, however small it is.
 _LINE_BYTES = 32  # This is more than a line of the head has around its text.
 _CHUNKED_BYTES_PER_FRAMING_BYTE = 8
