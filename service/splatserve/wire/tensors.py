@@ -52,7 +52,8 @@ def _numbers(message: scene_pb2.Tensor) -> NDArray[Any]:
     if len(data) % dtype.itemsize:
         raise InvalidArgumentError(f"must be whole {name} values, not {len(data):,} bytes", "data")
     if name == "bool":
-        return np.frombuffer(data, np.uint8) != 0
+        flags: NDArray[np.bool_] = np.frombuffer(data, np.uint8) != 0
+        return flags
     numbers: NDArray[Any] = np.frombuffer(data, dtype)
     return numbers if numbers.flags.aligned else numbers.copy()  # A view may begin at any byte.
 

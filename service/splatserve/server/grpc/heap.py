@@ -88,7 +88,7 @@ def prepare_to_receive() -> None:
     # These calls release the GIL, which NumPy would hold while malloc marks the end of a block.
     pieces = [_libc.malloc(_PIECE_BYTES) for _ in range(_PIECES)]
     for piece in filter(None, pieces):
-        _map_pages([np.frombuffer((ctypes.c_char * _PIECE_BYTES).from_address(piece), np.uint8)])
+        _map_pages([np.ctypeslib.as_array((ctypes.c_uint8 * _PIECE_BYTES).from_address(piece))])
     for piece in pieces:
         _libc.free(piece)
 
