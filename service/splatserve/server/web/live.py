@@ -14,7 +14,6 @@ from google.protobuf.message import Message
 from splatserve.scene.errors import InvalidArgumentError, PermissionDeniedError, SplatserveError
 from splatserve.scene.frame import Frame
 from splatserve.server.calls import timeouts
-from splatserve.server.calls.admission import Admission
 from splatserve.server.calls.call import Call
 from splatserve.server.calls.parsing import Parser
 from splatserve.server.web import documents
@@ -116,12 +115,11 @@ class SocketCall(WebCall):
 class LiveRoute:
     def __init__(
         self,
-        admission: Admission,
         parser: Parser,
         get_model: Callable[[GetModelRequest, Call], Awaitable[GetModelResponse]],
         render_live: Callable[[AsyncIterator[RenderLiveRequest], Call], Awaitable[None]],
     ) -> None:
-        self._admission, self._parser = admission, parser
+        self._parser = parser
         self._get_model, self._render_live = get_model, render_live
 
     async def run(self, call: WebCall) -> None:

@@ -54,7 +54,7 @@ def serve_viewer(
 
     async def run(relay: _Relay, parser: Parser) -> None:
         admission = Admission(config, credentials.tokens, MemoryBudget(), None)
-        live = LiveRoute(admission, parser, relay.get_model, relay.render_live)
+        live = LiveRoute(parser, relay.get_model, relay.render_live)
         table = [
             Route("GET", "/v1/models", "ListModels", relay.list_models, "A page of the models"),
             Route("GET", "/v1/models/{name}/live", "RenderLive", live.run, "A model's WebSocket"),

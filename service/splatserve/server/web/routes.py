@@ -30,9 +30,7 @@ class Route:
 def routes(services: "Services", config: ServerConfig) -> list[Route]:
     frames = pictures.Pictures(services, config.web_cache_seconds)
     store = models.ModelRoutes(services)
-    live = LiveRoute(
-        services.admission, services.parser, services.models.GetModel, services.render.RenderLive
-    )
+    live = LiveRoute(services.parser, services.models.GetModel, services.render.RenderLive)
     model = "/v1/models/{name}"
     return [
         Route(
